@@ -1,0 +1,53 @@
+// Blocks are owned by a call path: a line, and the profiled lines that led to it.
+#pragma once
+
+#include <deque>
+
+#include "flat_map.h"
+#include "growth.h"
+#include "source.h"
+
+namespace lmp {
+
+struct Owned {
+  Holding holding;
+  Growth growth;
+  int64_t blocks = 0;
+  int64_t backward = 0;  // allocated by the backward pass of what this path recorded
+  int64_t collected = 0, collected_blocks = 0;
+};
+
+struct Path {
+  Path* parent;  // null for the root, which owns what no profiled line does
+  Line* line;
+  uint32_t id;
+  PerDevice<Owned> owned{};
+};
+
+class CallPaths {
+ public:
+  CallPaths() { paths_.push_back({nullptr, nullptr, 0}); }
+
+  Path& root() { return paths_.front(); }
+  const std::deque<Path>& all() const { return paths_; }
+
+  Path& extend(Path& parent, Line& line) {
+    const uint64_t key = uint64_t{parent.id} << 32 | (line.id + 1);
+    if (Path** known = steps_.find(key)) return **known;
+    if (steps_.size() >= kMostSteps && parent.parent) return extend(root(), line);
+    Path* path = &parent;
+    while (path && path->line != &line) path = path->parent;  // recursion folds onto its first visit
+    if (!path) path = &paths_.emplace_back(Path{&parent, &line, static_cast<uint32_t>(paths_.size())});
+    steps_.set(key, path);
+    return *path;
+  }
+
+ private:
+  // Past this, a new path keeps its line and loses its callers, so that memory stays bounded.
+  static constexpr size_t kMostSteps = 1 << 18;
+
+  std::deque<Path> paths_;
+  FlatMap<Path*> steps_;
+};
+
+}  // namespace lmp

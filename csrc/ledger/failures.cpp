@@ -1,0 +1,81 @@
+#include "failures.h"
+
+#include <unordered_map>
+
+namespace lmp {
+namespace {
+
+constexpr size_t kMostFailures = 16, kMostLines = 20;
+
+template <class Item>
+std::vector<Item> largest(const std::map<int, Item>& by_id, int64_t Item::*size) {
+  std::vector<Item> items;
+  for (const auto& [id, item] : by_id) items.push_back(item);
+  std::stable_sort(items.begin(), items.end(), [&](const Item& a, const Item& b) { return a.*size > b.*size; });
+  items.resize(std::min(items.size(), kMostLines));
+  return items;
+}
+
+}  // namespace
+
+void Failures::forget_segments(int device) {
+  for (auto entry = segments_.begin(); entry != segments_.end();)
+    entry = entry->second.device == device ? segments_.erase(entry) : std::next(entry);
+}
+
+void Failures::record(FailureReport failure, const Blocks& blocks) {
+  std::unordered_map<const Path*, int64_t> by_path;
+  failure.unowned = failure.allocated;
+  blocks.for_each([&](uint64_t, const Block& block) {
+    if (block.device != failure.device || !block.owner->line) return;
+    by_path[block.owner] += block.bytes;
+    failure.unowned -= block.bytes;
+  });
+  std::map<int, HolderReport> by_line;
+  std::map<int, int64_t> largest_share;
+  for (const auto& [path, bytes] : by_path) {
+    const int line = id_of(path->line);
+    by_line[line].bytes += bytes;
+    if (bytes > largest_share[line]) largest_share[line] = bytes, by_line[line].path = path->id;
+  }
+  failure.holders = largest(by_line, &HolderReport::bytes);
+  failure.pins = pins(failure.device, blocks);
+  failure.number = ++count_;
+  failure.count = 1;
+
+  // The first failures and the latest are kept.
+  if (failures_.size() == kMostFailures) {
+    const bool repeats = failures_.back().path == failure.path;
+    if (repeats) failure.count += failures_.back().count;
+    failures_.erase(repeats ? failures_.end() - 1 : failures_.begin() + kMostFailures / 2);
+  }
+  failures_.push_back(std::move(failure));
+}
+
+// A segment's unused bytes are shared among its blocks, since all of them must go before it can.
+std::vector<PinReport> Failures::pins(int device, const Blocks& blocks) const {
+  std::unordered_map<const Segment*, std::vector<const Block*>> contents;
+  blocks.for_each([&](uint64_t address, const Block& block) {
+    auto entry = segments_.upper_bound(address);
+    if (block.device != device || entry == segments_.begin()) return;
+    --entry;
+    if (address < entry->first + entry->second.bytes) contents[&entry->second].push_back(&block);
+  });
+  std::map<int, PinReport> by_path;
+  std::map<int, int64_t> worst_segment;
+  for (const auto& [segment, inside] : contents) {
+    int64_t unused = segment->bytes;
+    for (const Block* block : inside) unused -= block->bytes;
+    for (const Block* block : inside) {
+      if (!block->owner->line || unused <= 0) continue;
+      const int path = block->owner->id;
+      PinReport& pin = by_path.try_emplace(path, PinReport{path, 0, 0, 0}).first->second;
+      pin.bytes += block->bytes;
+      pin.wasted += unused / static_cast<int64_t>(inside.size());
+      if (unused > worst_segment[path]) worst_segment[path] = unused, pin.segment_path = segment->maker->id;
+    }
+  }
+  return largest(by_path, &PinReport::wasted);
+}
+
+}  // namespace lmp

@@ -1,0 +1,96 @@
+// One profiler's accounts: what each line did, and who owns each live block.
+// The journal calls in, in the order in which things happened, with the recorder's lock held.
+#pragma once
+
+#include <deque>
+
+#include "failures.h"
+#include "forward_paths.h"
+#include "kinds.h"
+#include "tensors.h"
+
+namespace lmp {
+
+class Ledger {
+ public:
+  // Needs no lock: nothing else touches the list itself.
+  Function* add_function(int first_line, bool is_one_pass) {
+    return &functions_.emplace_back(*this, static_cast<int>(functions_.size()), first_line, is_one_pass);
+  }
+
+  // `modules` is a second ledger, whose functions stand for nn.Module instances.
+  void explain_with(Ledger& modules) { modules_ = &modules; }
+  bool explains() const { return modules_; }
+
+  void take_step(Thread& thread, const Step& step);
+  void note_model_building(Thread& thread);
+
+  // The allocator's totals, after a time in which its events went unseen.
+  void rebase(int device, int64_t allocated, int64_t reserved);
+
+  void allocate(int device, uint64_t address, int64_t bytes, const Cause& cause);
+  void release(int device, uint64_t address, int64_t bytes, const Cause& cause);
+  void reserve(int device, uint64_t segment, int64_t bytes, const Cause& cause);  // `segment` is 0 for pages
+  void drift(int device, int64_t bytes, const Cause& cause);  // a change that is not known block by block
+  void fail(int device, int64_t requested, int64_t free, double memory_fraction, const Cause& cause);
+
+  // The release of a block, which its owner notes even while the ledger is off.
+  void disown(uint64_t address, const Cause& cause);
+  bool owns_blocks() const { return blocks_.size() > 0 || kinds_.tracks_blocks(); }
+
+  void enter_backward(BackwardCall& call, const Cause& cause);
+  void leave_backward(const BackwardCall& call);
+
+  // Only while explaining.
+  void describe(uint64_t address, const LmpTensor& tensor, const Cause& cause);
+  void note_nodes(uint64_t forward_thread, uint64_t first, uint64_t end, const Cause& cause);
+  void run_node(uint64_t forward_thread, uint64_t number, const Cause& cause);
+  void label(int device, uint64_t address, int64_t bytes, Kind kind);
+
+  Report report(const std::vector<const Stack*>& stacks) const;
+  std::vector<BlockReport> live_blocks() const;
+  int64_t failure_count() const { return failures_.count(); }
+
+  bool on = false;
+  size_t slot = 0;
+  bool saw_uncached = false;  // the allocator's cache was off for a time
+  bool saw_fault = false;     // we ran out of host memory, and events were lost
+  bool saw_miscount = false;  // the allocator's total was not what its events added up to
+
+ private:
+  struct Device {
+    bool known = false, used = false;
+    int64_t start = 0, level = 0, peak = 0, reserved = 0, peak_reserved = 0, events = 0, peak_event = 0;
+    uint64_t peak_number = 0;
+    Timeline timeline;
+  };
+
+  // A cause, as this ledger sees it. Either part may be null.
+  struct Actor {
+    Stack* stack;
+    const std::shared_ptr<BackwardAccount>* account;
+  };
+
+  Actor actor_of(const Cause& cause) const;
+  Kinds::Position position_of(const Cause& cause) const;
+  Path& owner(const Actor& actor);
+  Line& line(Function& function, int number);
+  Device& device_at(int index);
+  void set_level(int index, int64_t level, const Line* line);
+  void charge(int device, const Usage& usage, const Actor& actor);
+
+  std::deque<Function> functions_;
+  std::deque<Line> lines_;
+  CallPaths paths_;
+  Blocks blocks_;
+  std::vector<Device> devices_;
+  uint64_t backward_calls_ = 0;
+  Failures failures_;
+
+  Ledger* modules_ = nullptr;
+  Kinds kinds_;
+  Tensors tensors_;
+  ForwardPaths forward_paths_;
+};
+
+}  // namespace lmp

@@ -1,0 +1,50 @@
+// The recorder's side of the operator probe.
+#include "recorder.h"
+
+namespace lmp {
+
+template <class Write>
+void Recorder::write_for_operator(const Write& write) noexcept {
+  Recorder& self = *instance_;
+  if (self.interest_ != kAll) return;
+  self.settle_own_blocks();  // they came first
+  Guard guard(self.lock_);
+  try {
+    if (self.interest_ == kAll) write(self.journal_, self.this_thread(), self.this_backward());
+  } catch (const std::exception&) {
+    self.journal_.for_each_on([](Ledger& ledger) { ledger.saw_fault = true; });
+  }
+}
+
+const LmpOperatorSink Recorder::operator_sink = {
+    [] { return current_thread ? current_thread->allocations : 0; },
+
+    [](uint64_t address, uint64_t since) {
+      Thread* thread = current_thread;
+      if (!thread) return false;
+      auto& recent = thread->recent_blocks;
+      for (uint64_t count = thread->allocations; count > since && thread->allocations - count < recent.size(); --count)
+        if (uint64_t& block = recent[(count - 1) % recent.size()]; block == address) return block = 0, true;
+      return false;
+    },
+
+    [](int device, uint64_t address, const LmpTensor* tensor) {
+      write_for_operator([&](Journal& journal, Thread& thread, uint64_t backward) {
+        journal.write_tensor(device, thread, backward, address, *tensor);
+      });
+    },
+
+    [](uint64_t forward_thread, uint64_t first, uint64_t end) {
+      write_for_operator([&](Journal& journal, Thread& thread, uint64_t backward) {
+        journal.write(Entry::kNodes, 0, &thread, backward, forward_thread, first, end - first);
+      });
+    },
+
+    [](uint64_t forward_thread, uint64_t number) {
+      write_for_operator([&](Journal& journal, Thread& thread, uint64_t backward) {
+        journal.write(Entry::kNodeRunning, 0, &thread, backward, forward_thread, number);
+      });
+    },
+};
+
+}  // namespace lmp

@@ -1,0 +1,233 @@
+// The comings and goings of ledgers, backward() calls and threads.
+#include "recorder.h"
+
+#include <pthread.h>
+
+namespace lmp {
+namespace {
+
+pthread_key_t thread_exit_key;
+
+template <class Items, class Test>
+void remove_where(Items& items, const Test& test) {
+  items.erase(std::remove_if(items.begin(), items.end(), test), items.end());
+}
+
+}  // namespace
+
+Recorder& Recorder::instance() {
+  if (!instance_) instance_ = new Recorder;  // never destroyed: blocks are freed until the process ends
+  return *instance_;
+}
+
+Recorder::Recorder() {
+  pthread_key_create(&thread_exit_key, [](void* thread) { instance_->forget_thread(static_cast<Thread*>(thread)); });
+  pthread_atfork([] { instance_->lock_.lock(); }, [] { instance_->lock_.unlock(); }, [] { instance_->after_fork_in_child(); });
+}
+
+int Recorder::attach(const LmpProbe* probe) {
+  const int access = probe->attach(on_event);  // its events are ignored until there is a probe_
+  if (access == LMP_NOTHING) return access;
+  const int count = probe->device_count();
+  {
+    Guard guard(lock_);
+    devices_ = std::make_unique<Device[]>(count);
+    probe_ = probe;
+    polling_ = access == LMP_TOTALS;
+    device_count_ = count;
+    for (auto& [id, thread] : journal_.threads) thread->room = 0;
+  }
+  for (Ledger* ledger : journal_.ledgers)
+    if (ledger->on) rebase(*ledger);
+  return access;
+}
+
+// Ledgers
+
+void Recorder::add(Ledger& ledger) {
+  Guard guard(lock_);
+  journal_.ledgers.push_back(&ledger);
+}
+
+void Recorder::remove(Ledger& ledger) {
+  if (ledger.on) switch_off(ledger);
+  Guard guard(lock_);
+  remove_where(journal_.ledgers, [&](const Ledger* other) { return other == &ledger; });
+  update_interest();
+}
+
+void Recorder::switch_on(Ledger& ledger) {
+  {
+    Guard guard(lock_);
+    const auto& all = journal_.ledgers;
+    const auto has_slot = [&](const Ledger* other) { return other->on && other->slot == ledger.slot; };
+    for (ledger.slot = 0; std::any_of(all.begin(), all.end(), has_slot);) ++ledger.slot;
+  }
+  rebase(ledger);
+}
+
+// Turns the ledger on, starting from the allocator's totals.
+void Recorder::rebase(Ledger& ledger) {
+  {
+    Guard guard(lock_);
+    ++rebasing_;
+    update_interest();  // listen first, so that nothing happens between the totals and the events
+  }
+  settle_all();
+  {
+    Guard guard(lock_);
+    journal_.catch_up_all();
+    --rebasing_;
+    ledger.on = true;
+    update_interest();
+    for (int index = 0; index < device_count_; ++index)
+      ledger.rebase(index, devices_[index].allocated, devices_[index].reserved);
+  }
+  check_caching();
+}
+
+void Recorder::switch_off(Ledger& ledger) {
+  settle_all();
+  Guard guard(lock_);
+  journal_.catch_up_all();
+  // Callers of backward() last: a frame looks at its callers' lines as it ends.
+  for (const bool callers : {false, true})
+    for (auto& [id, thread] : journal_.threads)
+      if (Stack& stack = thread->stack(ledger.slot); callers || stack.works_for_another()) stack.reset();
+  ledger.on = false;
+  update_interest();
+}
+
+Report Recorder::report(Ledger& ledger) {
+  settle_all();
+  Guard guard(lock_);
+  journal_.catch_up_all();
+  std::vector<const Stack*> stacks;
+  if (ledger.on)
+    for (auto& [id, thread] : journal_.threads) stacks.push_back(&thread->stack(ledger.slot));
+  return ledger.report(stacks);
+}
+
+std::vector<BlockReport> Recorder::live_blocks(Ledger& ledger) {
+  settle_all();
+  Guard guard(lock_);
+  journal_.replay();
+  return ledger.live_blocks();
+}
+
+int64_t Recorder::failure_count(Ledger& ledger) {
+  Guard guard(lock_);
+  return ledger.failure_count();
+}
+
+void Recorder::label(Ledger& ledger, const std::vector<Label>& labels) {
+  settle_all();
+  Guard guard(lock_);
+  journal_.replay();
+  for (const Label& one : labels) ledger.label(one.device, one.address, one.bytes, static_cast<Kind>(one.kind));
+}
+
+void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
+  Guard guard(lock_);
+  Thread& thread = journal_.thread_with(thread_id);
+  journal_.catch_up(thread);
+  function->ledger.take_step(thread, {function, line, Step::kEnter});
+}
+
+void Recorder::check_caching() {
+  if (!probe_ || polling_ || probe_->is_caching()) return;
+  Guard guard(lock_);
+  journal_.for_each_on([](Ledger& ledger) { ledger.saw_uncached = true; });
+}
+
+void Recorder::update_interest() {
+  Interest interest = rebasing_ ? kAll : kNone;
+  for (const Ledger* ledger : journal_.ledgers)
+    interest = std::max(interest, ledger->on ? kAll : ledger->owns_blocks() ? kReleases : kNone);
+  if (!probe_) interest = kNone;
+  matching_outputs_ = false;
+  journal_.for_each_on([&](const Ledger& ledger) { matching_outputs_ |= ledger.explains(); });
+  if (interest != kAll) {
+    for (int index = 0; index < device_count_; ++index) devices_[index].has_pending = devices_[index].in_step = false;
+    for (auto& [id, thread] : journal_.threads) thread->collecting = thread->optimizing = false;
+  }
+  interest_ = interest;
+}
+
+// Backward passes
+
+void Recorder::enter_backward() {
+  if (!probe_) return;
+  settle_own_blocks();
+  Guard guard(lock_);
+  Thread& thread = this_thread();
+  journal_.catch_up(thread);
+  BackwardCall call{++backward_count_, &thread};
+  const Cause who = journal_.cause(&thread, this_backward());
+  journal_.for_each_on([&](Ledger& ledger) { ledger.enter_backward(call, who); });
+  probe_->enter_backward(call.number);
+  journal_.backward_calls.push_back(std::move(call));
+}
+
+void Recorder::leave_backward() {
+  if (!probe_) return;
+  settle_all();
+  Guard guard(lock_);
+  const uint64_t number = this_backward();
+  const BackwardCall* call = journal_.cause(nullptr, number).backward;
+  if (!call || call->caller != current_thread) return;  // it began before we watched
+  journal_.catch_up_all();
+  probe_->leave_backward();
+  journal_.for_each_on([&](Ledger& ledger) { ledger.leave_backward(*call); });
+  remove_where(journal_.backward_calls, [&](const BackwardCall& other) { return other.number == number; });
+}
+
+bool Recorder::in_backward() {
+  Guard guard(lock_);
+  return !journal_.backward_calls.empty();
+}
+
+// Threads
+
+Thread& Recorder::make_room() {
+  settle_own_blocks();
+  Guard guard(lock_);
+  Thread& thread = this_thread();
+  if (!thread.steps) thread.steps.reset(new Step[Thread::kMostSteps]);
+  if (thread.step_count == Thread::kMostSteps) journal_.catch_up(thread);
+  thread.room = polling_ ? 0 : Thread::kMostSteps;
+  return thread;
+}
+
+Thread& Recorder::register_thread() {
+  current_thread = &journal_.thread_with(static_cast<uint64_t>(pthread_self()));
+  pthread_setspecific(thread_exit_key, current_thread);
+  return *current_thread;
+}
+
+void Recorder::forget_thread(Thread* thread) {
+  Guard guard(lock_);
+  current_thread = nullptr;
+  journal_.catch_up(*thread);
+  for (int index = 0; index < device_count_; ++index)
+    if (devices_[index].pending.thread == thread) devices_[index].pending.thread = nullptr;
+  // A daemon thread can be ended inside backward(), whose accounts point at its stacks.
+  const auto is_caller = [&](const BackwardCall& call) { return call.caller == thread; };
+  if (std::none_of(journal_.backward_calls.begin(), journal_.backward_calls.end(), is_caller)) journal_.threads.erase(thread->id);
+}
+
+// CUDA is unusable in a child forked after it started, and a vanished thread may hold a device's lock.
+void Recorder::after_fork_in_child() {
+  journal_.catch_up_all();
+  probe_ = nullptr;
+  polling_ = false;
+  device_count_ = 0;
+  for (auto& [id, thread] : journal_.threads)  // a new thread may be given a vanished one's id
+    if (id != static_cast<uint64_t>(pthread_self()))
+      for (auto& stack : thread->stacks) stack->reset();
+  journal_.backward_calls.clear();
+  update_interest();
+  lock_.unlock();
+}
+
+}  // namespace lmp

@@ -1,0 +1,124 @@
+// The process's one meeting point of line events, allocator events and ledgers.
+//
+// Lock order: the GIL, a device's lock, ours. So on_event never takes the GIL, and totals are never read from
+// outside an event while we hold our lock. Every public function is called with the GIL held.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "journal.h"
+#include "spin_lock.h"
+
+namespace lmp {
+
+// Constant-initialised, so that reading it needs no guard.
+inline thread_local Thread* current_thread = nullptr;
+
+class alignas(64) Recorder {
+ public:
+  static Recorder& instance();
+  static const LmpOperatorSink operator_sink;
+
+  int attach(const LmpProbe* probe);  // once CUDA has started; gives an LmpAccess
+
+  void add(Ledger& ledger);
+  void remove(Ledger& ledger);
+  void switch_on(Ledger& ledger);
+  void switch_off(Ledger& ledger);
+
+  Report report(Ledger& ledger);
+  std::vector<BlockReport> live_blocks(Ledger& ledger);
+  int64_t failure_count(Ledger& ledger);
+
+  struct Label {
+    int device;
+    uint64_t address;
+    int64_t bytes;
+    int kind;
+  };
+  void label(Ledger& ledger, const std::vector<Label>& labels);
+
+  // A frame of any thread that was already running when its ledger came on. Outermost first.
+  void adopt_frame(uint64_t thread_id, Function* function, int line);
+
+  void step(Function* function, Step::Kind kind, int line) {
+    Thread* thread = current_thread;
+    if (!thread || thread->step_count >= thread->room) thread = &make_room();
+    thread->steps[thread->step_count++] = {function, line, kind};
+  }
+
+  void enter_backward();
+  void leave_backward();
+  bool in_backward();
+  void check_caching();
+
+ private:
+  // An allocation whose size is the rise in the device's active bytes, once the allocator has made it.
+  // Its thread takes no step until it is settled, so it can be written down late.
+  struct Pending {
+    uint64_t address;
+    int64_t active_before;
+    Thread* thread;
+    uint64_t backward;
+  };
+
+  struct Device {
+    std::atomic<bool> has_pending{false};
+    std::atomic<uint64_t> events{0};
+    int64_t allocated = 0, reserved = 0;
+    bool in_step = false;  // `allocated` has followed every event since it was read
+    Pending pending{};
+
+    void count_event() { events.store(events.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
+  };
+
+  enum Interest { kNone, kReleases, kAll };
+  using Guard = std::lock_guard<SpinLock>;
+
+  Recorder();
+
+  // recorder.cpp
+  void rebase(Ledger& ledger);
+  void update_interest();
+  Thread& make_room();
+  Thread& this_thread() { return current_thread ? *current_thread : register_thread(); }
+  Thread& register_thread();
+  uint64_t this_backward() const { return journal_.backward_calls.empty() ? 0 : probe_->current_backward(); }
+  void forget_thread(Thread* thread);
+  void after_fork_in_child();
+
+  // measuring.cpp
+  static void on_event(const LmpEvent* event) noexcept;
+  bool record_quickly(const LmpEvent& event);
+  void record_carefully(const LmpEvent& event, Interest interest) noexcept;
+  void record(const LmpEvent& event, const LmpTotals* totals);
+  void record_block(const LmpEvent& event, int64_t bytes, Thread& thread);
+  void record_failure(const LmpEvent& event, double memory_fraction);
+  void settle_pending(int index, const LmpTotals& totals);
+  void reconcile(int index, int64_t allocated);
+  void settle(int index, bool must_read);
+  void settle_own_blocks();
+  void settle_all();
+
+  // operators.cpp
+  template <class Write>
+  static void write_for_operator(const Write& write) noexcept;
+
+  static inline Recorder* instance_ = nullptr;
+
+  // What every event touches comes first, and together.
+  SpinLock lock_;
+  std::atomic<Interest> interest_{kNone};
+  std::atomic<bool> trust_sizes_{true};  // that the probe works out, until one proves wrong
+  bool polling_ = false;                 // the allocator has totals and no events
+  bool matching_outputs_ = false;        // a ledger that is on explains
+  int rebasing_ = 0;
+  const LmpProbe* probe_ = nullptr;
+  std::atomic<int> device_count_{0};
+  std::unique_ptr<Device[]> devices_;
+  uint64_t backward_count_ = 0;
+  Journal journal_;
+};
+
+}  // namespace lmp

@@ -1,0 +1,63 @@
+// Profiled functions and their lines.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "figures.h"
+
+namespace lmp {
+
+class Ledger;
+class Function;
+
+struct Line {
+  Function* function;
+  int number;
+  uint32_t id;
+  uint64_t hits = 0;
+  int callers = 0;  // frames, on any thread, that wait on this line for a callee
+  bool builds_model = false;
+  PerDevice<Usage> usage{};
+
+  // `counted_elsewhere`: the line is also further down the stack, where these events will arrive too.
+  static void add_execution(PerDevice<Usage>& totals, const PerDevice<Usage>& execution, bool counted_elsewhere) {
+    for (const auto& [device, one] : execution) {
+      Usage& total = totals.on(device);
+      total.peak = std::max(total.peak, one.peak);
+      if (!counted_elsewhere) total.add_totals(one);
+    }
+  }
+};
+
+class Function {
+ public:
+  Function(Ledger& ledger, int index, int first_line, bool is_one_pass)
+      : ledger(ledger), index(index), is_one_pass(is_one_pass), first_line_(first_line) {}
+
+  Line* find(int number) const {
+    const size_t offset = static_cast<size_t>(number - first_line_);
+    return offset < lines_.size() ? lines_[offset] : nullptr;
+  }
+
+  void add(Line& line) {
+    if (line.number < first_line_) {  // generated code numbers its lines as it likes
+      lines_.insert(lines_.begin(), first_line_ - line.number, nullptr);
+      first_line_ = line.number;
+    }
+    const size_t offset = line.number - first_line_;
+    if (offset >= lines_.size()) lines_.resize(offset + 1);
+    lines_[offset] = &line;
+  }
+
+  Ledger& ledger;
+  const int index;
+  const bool is_one_pass;  // its loops run over layers or parameters, not over steps
+
+ private:
+  int first_line_;
+  std::vector<Line*> lines_;
+};
+
+}  // namespace lmp

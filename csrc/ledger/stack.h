@@ -1,0 +1,123 @@
+// The profiled lines that one thread is running, for one ledger.
+//
+// An event is added to the top frame only. When an execution ends, its usage goes to its line and to the frame
+// below, so no event costs more on a deep stack.
+#pragma once
+
+#include <vector>
+
+#include "call_paths.h"
+
+namespace lmp {
+
+class Stack;
+
+// One ledger's view of a running backward(). Every thread that works for the call adds to `usage`.
+struct BackwardAccount {
+  Stack* caller = nullptr;  // null while closed
+  size_t depth = 0;         // of the frame that stands for the call
+  Path* path = nullptr;
+  uint64_t pass = 0;
+  std::vector<uint64_t> made;  // addresses, kept only to explain
+  std::shared_ptr<BackwardAccount> parent;  // a checkpoint calls backward() inside backward()
+  PerDevice<Usage> usage;
+};
+
+struct Frame {
+  Function* function;  // null where the frame stands for a backward() call
+  Line* line;          // null until the first line event
+  Path* path;          // worked out at the execution's first allocation
+  uint64_t execution;  // unique to this execution
+  uint64_t pass;       // shared by all that runs inside one call of a one-pass function
+  bool in_one_pass;
+  std::shared_ptr<BackwardAccount> backward;
+  PerDevice<Usage> usage;  // of the running execution
+};
+
+class Stack {
+ public:
+  size_t depth() const { return depth_; }
+  Frame* top() { return depth_ ? &frames_[depth_ - 1] : nullptr; }
+
+  bool is_running(size_t depth, uint64_t execution) const {
+    return depth > 0 && depth <= depth_ && frames_[depth - 1].execution == execution;
+  }
+
+  void push(Function* function, Line* line) {
+    if (depth_ == frames_.size()) frames_.emplace_back();
+    const Frame* caller = top();
+    if (caller && caller->line) ++caller->line->callers;
+    Frame& frame = frames_[depth_++];
+    frame.execution = ++executions;
+    frame.in_one_pass = !function || function->is_one_pass || (caller && caller->in_one_pass);
+    frame.pass = frame.in_one_pass && caller ? caller->pass : frame.execution;
+    frame.function = function;
+    frame.line = line;
+    frame.path = nullptr;
+  }
+
+  void pop() {
+    Frame& frame = frames_[depth_ - 1];
+    if (frame.backward) close_backward(frame);
+    if (!frame.usage.empty()) end_execution();
+    --depth_;
+    if (Frame* caller = top(); caller && caller->line) --caller->line->callers;
+  }
+
+  void move_to(Line& line) {
+    Frame& frame = frames_[depth_ - 1];
+    if (!frame.usage.empty()) end_execution();
+    frame.line = &line;
+    frame.execution = ++executions;
+    if (!frame.in_one_pass) frame.pass = frame.execution;
+    frame.path = nullptr;
+  }
+
+  void pop_to(size_t depth) {
+    while (depth_ > depth) pop();
+  }
+
+  // Ends every execution, leaving the stack ready for another ledger.
+  void reset() {
+    pop_to(0);
+    works_for = nullptr;
+    forward_path = nullptr;
+  }
+
+  // Drops frames that ended unseen. False if the function has no frame here: it was running before it was watched.
+  bool return_to(const Function& function);
+
+  // The path of the innermost running line. `base` is the path of whatever this thread works for.
+  Path& path(CallPaths& paths, Path& base);
+
+  // Calls visit(line, usage, counted_elsewhere) for each running execution, as if it ended now.
+  template <class Visit>
+  void for_each_execution(const Visit& visit) const {
+    PerDevice<Usage> inner;
+    for (size_t index = depth_; index-- > 0;) {
+      const Frame& frame = frames_[index];
+      PerDevice<Usage> usage = frame.backward ? frame.backward->usage : frame.usage;
+      if (!frame.backward) append(usage, inner);
+      if (frame.line) visit(*frame.line, usage, runs_below(*frame.line, index));
+      inner = std::move(usage);
+    }
+  }
+
+  bool works_for_another() const { return works_for && works_for->caller != this; }
+
+  Path* forward_path = nullptr;  // what recorded the autograd node that this thread ran last
+  uint64_t forward_path_call = 0;  // and in which backward() call
+  std::shared_ptr<BackwardAccount> works_for;  // as of this thread's last event in a backward pass
+
+ private:
+  static inline uint64_t executions = 0;
+
+  void end_execution();
+  void close_backward(Frame& frame);
+  bool runs_below(const Line& line, size_t index) const;
+
+  std::vector<Frame> frames_;  // popped frames stay, with their buffers
+  size_t depth_ = 0;
+};
+
+}  // namespace lmp

@@ -1,0 +1,69 @@
+// The table that joins the ledger, built at install time, to a probe, built against the installed torch.
+// Plain C types only: the two sides may use different compilers and string ABIs.
+#pragma once
+
+#include <stdint.h>
+
+extern "C" {
+
+enum LmpEventKind {
+  LMP_ALLOCATE,       // the totals are about to rise
+  LMP_FREE,           // the allocated total is already lower
+  LMP_FREE_DONE,      // the active total is about to fall
+  LMP_SEGMENT,        // `bytes` joined the reserve, or left it if negative
+  LMP_PAGES,          // the same, for part of an expandable segment
+  LMP_OUT_OF_MEMORY,  // `bytes` is the request, and `address` what the device has free
+};
+
+struct LmpEvent {
+  int kind;
+  int device;
+  uint64_t address;
+  int64_t bytes;  // for a block: its size if the allocator's rules fix that, else 0, and the totals have to tell
+};
+
+struct LmpTotals {
+  int64_t allocated, active, reserved;
+};
+
+enum LmpAccess { LMP_NOTHING, LMP_TOTALS, LMP_EVENTS };
+
+// No function throws. Events arrive with the device's lock held and, usually, without the GIL.
+struct LmpProbe {
+  int (*attach)(void (*on_event)(const LmpEvent*));  // gives an LmpAccess
+  int (*device_count)();
+  bool (*read_totals)(int device, LmpTotals* totals);  // takes the device's lock
+  bool (*is_caching)();
+  double (*memory_fraction)(int device);
+
+  // Autograd carries the number from the thread that calls backward() to those that do the work.
+  void (*enter_backward)(uint64_t number);
+  void (*leave_backward)();
+  uint64_t (*current_backward)();  // 0 outside any
+};
+
+enum { LMP_MOST_DIMENSIONS = 8 };
+
+struct LmpTensor {
+  char op[56];
+  const char* dtype;  // static text, as is input_dtype, which is null if the operator took no tensor
+  const char* input_dtype;
+  bool recorded;  // by autograd
+  int dimensions;
+  int64_t shape[LMP_MOST_DIMENSIONS];
+};
+
+// What the operator probe tells the ledger. Called on the operator's thread, with no lock held.
+struct LmpOperatorSink {
+  uint64_t (*allocations)();                         // this thread's so far
+  bool (*claim)(uint64_t address, uint64_t since);   // true once for a block that this thread made since that count
+  void (*describe)(int device, uint64_t address, const LmpTensor* tensor);
+  void (*nodes_recorded)(uint64_t forward_thread, uint64_t first, uint64_t end);  // autograd's sequence numbers
+  void (*node_running)(uint64_t forward_thread, uint64_t number);
+};
+
+struct LmpOperatorProbe {
+  void (*start)(const LmpOperatorSink* sink);
+  void (*stop)();
+};
+}

@@ -1,0 +1,48 @@
+"""Saves and loads profiles. A file is the profile's JSON form."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from line_memprof.atomic import write_atomically
+from line_memprof.data.profile import Profile
+from line_memprof.data.schema import FORMAT_NAME, FORMAT_VERSION
+from line_memprof.data.validation import is_sound
+from line_memprof.errors import ProfileFileError
+
+LARGEST_FILE = 256 * 10**6
+
+
+def save(profile: Profile, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, json.dumps(profile.document, separators=(",", ":")).encode() + b"\n")
+
+
+def load_stats(path: str | os.PathLike[str]) -> Profile:
+    """Read a profile saved by `dump_stats` or `memprof`."""
+    with open(path, "rb") as file:
+        content = file.read(LARGEST_FILE + 1)
+    if len(content) > LARGEST_FILE:
+        raise ProfileFileError(
+            f"{path} is over the limit of {LARGEST_FILE // 10**6} MB for a profile. Profile less code, with -p or -l."
+        )
+    damaged = ProfileFileError(
+        f"{path} is a truncated or damaged profile. Copy it again, or profile the program again."
+    )
+    foreign = ProfileFileError(f"{path} is not a line_memprof profile. Give a file saved by `memprof` or `dump_stats`.")
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError):
+        opening = f'{{"format":"{FORMAT_NAME}"'.encode()
+        raise (damaged if opening.startswith(b"".join(content[:64].split())[: len(opening)]) else foreign) from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT_NAME:
+        raise foreign
+    version = document.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ProfileFileError(
+            f"{path} has format version {version}, which is newer than this release reads ({FORMAT_VERSION}). "
+            "Upgrade line_memprof."
+        )
+    if version != FORMAT_VERSION or not is_sound(document):
+        raise damaged
+    return Profile(document)  # type: ignore[arg-type]

@@ -1,0 +1,165 @@
+"""The shape of a profile. Byte counts are None where they could not be measured.
+
+A `total=False` base class holds the keys that may be absent. Most of them come with `explain`.
+"""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+FORMAT_NAME = "line_memprof"
+FORMAT_VERSION = 1
+
+
+class _ExplainedMemory(TypedDict, total=False):
+    backward: int | None
+    collected: int | None  # the part of `freed` that the cycle collector released, if any
+
+
+class Memory(_ExplainedMemory):
+    net: int
+    allocated: int | None
+    freed: int | None
+    peak: int | None
+    reserved: int | None
+    at_peak: int | None
+    live: int | None
+
+
+class Place(TypedDict):
+    file: str
+    function: str
+    lineno: int
+
+
+class Tensor(TypedDict):
+    op: str
+    shape: list[int]
+    dtype: str
+    bytes: int
+    device: str
+    input_dtype: str | None  # of its largest input
+
+
+class _ExplainedLine(TypedDict, total=False):
+    tensors: list[Tensor]  # largest first
+
+
+class Line(Place, _ExplainedLine):
+    first_line: int  # of its function: with `file` and `function`, the function's key
+    source: str
+    hits: int
+    compiled: bool
+    memory: dict[str, Memory]
+
+
+class Function(TypedDict):
+    file: str
+    name: str
+    first_line: int
+    source_start: int
+    source: list[str]
+    library: bool
+    compiled: bool
+
+
+class Timeline(TypedDict):
+    """A point is [event number, allocated, reserved, index in `places` or -1]. The peak is always one of them."""
+
+    points: list[list[int]]
+    places: list[Place]
+
+
+class Footprint(TypedDict):
+    """What nvidia-smi shows when the profile is taken: used = allocated + cached + outside."""
+
+    used: int
+    allocated: int
+    cached: int
+    outside: int
+    capacity: int
+
+
+class _DeviceDetail(TypedDict, total=False):
+    at_peak_kinds: dict[str, int]
+    footprint: Footprint
+    timeline: Timeline
+
+
+class Device(_DeviceDetail):
+    start: int
+    peak: int | None
+    end: int
+    peak_reserved: int | None
+    at_peak_older: int | None
+    at_peak_unprofiled: int | None
+
+
+class CallPath(Place):
+    """A line as reached through the path at index `parent`, with the bytes that it owns there, by device."""
+
+    parent: int | None
+    at_peak: dict[str, int]
+    live: dict[str, int]
+
+
+class Module(TypedDict):
+    """An `nn.Module` instance. Its figures include its children's."""
+
+    name: str
+    type: str
+    device: str
+    calls: int
+    net: int
+    peak: int
+    at_peak: int
+
+
+class Holder(Place):
+    bytes: int
+    via: Place | None  # for a line in a library or a tiny helper, the user's line that led there
+
+
+class OutOfMemory(TypedDict):
+    device: str
+    requested: int
+    allocated: int
+    reserved: int
+    free: int  # what the allocator could still have taken from the device
+    fatal: bool
+    count: int  # above 1 where later failures on the same line took its place
+    file: str | None  # None if no profiled line was running
+    function: str | None
+    lineno: int | None
+    via: Place | None
+    holders: list[Holder]  # largest first
+    unowned: int  # allocated, and held by no profiled line
+
+
+class _GrowthFinding(TypedDict, total=False):
+    bytes_per_pass: int
+
+
+class Finding(Place, _GrowthFinding):
+    kind: str  # growth, fragmentation, cycle or upcast
+    device: str
+    bytes: int
+    message: str
+
+
+class _ExplainedDocument(TypedDict, total=False):
+    modules: list[Module]
+
+
+class Document(_ExplainedDocument):
+    format: str
+    format_version: int
+    dry_run: bool
+    measured: bool  # False if CUDA memory may have been used and none of it could be seen
+    warnings: list[str]
+    devices: dict[str, Device]
+    functions: list[Function]
+    lines: list[Line]
+    call_paths: list[CallPath]
+    ooms: list[OutOfMemory]
+    findings: list[Finding]

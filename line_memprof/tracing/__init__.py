@@ -1,0 +1,1 @@
+"""Watches a running program, and turns the ledger's figures into a Profile."""

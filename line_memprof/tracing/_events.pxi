@@ -1,0 +1,157 @@
+# Watched code, and what each of its events means to the recorder
+
+cpdef enum Role:
+    PLAIN
+    RUNS_BACKWARD
+    SWITCHES_CACHING
+    BUILDS_MODEL
+    CALLS_MODULE  # this and the next are watched only while a profiler explains
+    STEPS_OPTIMIZER
+
+# Functions whose loops run over layers, parameters or tokens. Memory that builds up within one call is not growth.
+cdef frozenset ONE_PASS_NAMES = frozenset(
+    "__init__ forward backward step generate from_pretrained <listcomp> <dictcomp> <setcomp> <genexpr>".split()
+)
+
+
+@cython.final
+cdef class Site:
+    """A watched code object. Code is known by identity, so the reference keeps its address from reuse."""
+    cdef object code
+    cdef vector[Function*] functions  # one for each ledger that is on and profiles it
+    cdef Role role
+    cdef bint resumable, being_offered
+    cdef uint64_t asked               # the value of `searches` when the searching tracers were last asked
+
+
+cdef Recorder* recorder = &Recorder.instance()
+cdef FlatMap[void*] site_index  # borrows from `sites`
+cdef list sites = []
+cdef list tracers_on = []
+cdef list searching = []        # those of `tracers_on` that find their code as it starts to run
+cdef uint64_t searches = 0
+cdef dict file_is_searched = {}
+cdef list roles = []
+cdef bint listening = False
+cdef object set_compiler = None
+cdef list explaining = []       # those of `tracers_on` that explain
+cdef LmpOperatorProbe* operator_probe = NULL
+
+# Lines come in runs from one function, so most need no look-up. Null unless exactly one ledger watches the code.
+cdef PyObject* last_code = NULL
+cdef Function* last_function = NULL
+
+
+cdef inline PyObject* find_site(PyObject* code) noexcept:
+    cdef void** entry = site_index.find(<uintptr_t>code)
+    return <PyObject*>entry[0] if entry else NULL
+
+
+cdef Site site_for(code):
+    cdef PyObject* known = find_site(<PyObject*>code)
+    if known:
+        return <Site>known
+    cdef Site site = Site()
+    site.code = code
+    site.resumable = code.co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)
+    sites.append(site)
+    site_index.set(<uintptr_t><PyObject*>code, <void*>site)
+    return site
+
+
+cdef object call_python(function, argument):
+    if set_compiler is None:
+        return function(argument)
+    compiler = set_compiler(None)
+    try:
+        return function(argument)
+    finally:
+        set_compiler(compiler)
+
+
+cdef int search(code) except -1:
+    filename = <object>(<PyCodeObject*>code).co_filename
+    searched = file_is_searched.get(filename)
+    if searched is None:
+        searched = file_is_searched[filename] = any([call_python((<Tracer>one).wants_file, filename) for one in searching])
+    if not searched or not listening:
+        return 0
+    cdef Tracer tracer
+    cdef Site site = site_for(code)
+    site.asked = searches
+    site.being_offered = True
+    try:
+        for tracer in list(searching):
+            if call_python(tracer.wants_file, filename):
+                call_python(tracer.offer, code)
+    finally:
+        site.being_offered = False
+    return 0
+
+
+cdef inline PyObject* site_of_starting(PyObject* code) except? NULL:
+    cdef PyObject* site = find_site(code)
+    if not searching or (site and (<Site>site).asked == searches):
+        return site
+    search(<object>code)
+    return find_site(code)
+
+
+# Events. `line` is 0 for a frame that has not run a line yet.
+
+cdef inline int step_each(Site site, StepKind kind, int line) except -1:
+    cdef size_t index
+    for index in range(site.functions.size()):
+        recorder.step(site.functions[index], kind, line)
+    return 0
+
+
+cdef inline int on_enter(Site site, int line) except -1:
+    step_each(site, ENTER, line)
+    return 0 if site.role == PLAIN else play_role(site.role, True)
+
+
+cdef inline int on_line(PyObject* code, int line) except -1:
+    global last_code, last_function
+    if code == last_code:
+        recorder.step(last_function, LINE, line)
+        return 0
+    cdef PyObject* site = find_site(code)
+    if not site:
+        return 0
+    if (<Site>site).functions.size() == 1:
+        last_code, last_function = code, (<Site>site).functions[0]
+    return step_each(<Site>site, LINE, line)
+
+
+cdef inline int on_leave(Site site) except -1:
+    if site.role != PLAIN:
+        play_role(site.role, False)
+    return step_each(site, LEAVE, 0)
+
+
+cdef int play_role(Role role, bint entering) except -1:
+    if role == RUNS_BACKWARD and entering:
+        recorder.enter_backward()
+        expect_threads(True)
+    elif role == RUNS_BACKWARD:
+        recorder.leave_backward()
+        expect_threads(False)
+        stop_listening_if_idle()
+    elif role == SWITCHES_CACHING:
+        recorder.check_caching()
+    elif role == BUILDS_MODEL:
+        recorder.step(NULL, BUILD_MODEL, 0)
+    elif role == CALLS_MODULE and explaining:
+        module = running_local("self")
+        for tracer in tuple(explaining):
+            (<Tracer>tracer).step_module(module, entering)
+    elif role == STEPS_OPTIMIZER and explaining:
+        recorder.step(NULL, OPTIMIZING, entering)
+        for tracer in tuple(explaining):
+            call_python((<Tracer>tracer).observer.saw_optimizer, running_local("args")[0])
+    return 0
+
+
+def on_collection(phase, info):
+    recorder.step(NULL, COLLECTING, phase == "start")

@@ -1,0 +1,152 @@
+# Declarations of csrc/ledger and csrc/tracer.
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+from libcpp cimport bool
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+
+cdef extern from "probe_api.h":
+    cdef struct LmpProbe
+    cdef struct LmpOperatorSink:
+        pass
+    cdef struct LmpOperatorProbe:
+        void (*start)(const LmpOperatorSink* sink)
+        void (*stop)()
+
+
+cdef extern from "ledger/recorder.h" namespace "lmp":
+    # Cython turns these structures into dicts.
+    cdef struct Usage:
+        int64_t allocated, freed, reserved, collected, peak
+
+    cdef struct Point:
+        int64_t event, allocated, reserved
+        int line
+
+    cdef struct Growth:
+        int64_t passes, base, high, earlier_high, rises, block_rises, first_rise, first_rise_bytes, last_rise
+        int64_t backward_passes, first_event, last_event
+
+    cdef struct DeviceReport:
+        int device
+        int64_t start, peak, end, peak_reserved, events, peak_event
+        vector[Point] timeline
+        vector[int64_t] at_peak_kinds
+
+    cdef struct UsageReport:
+        int device
+        Usage usage
+
+    cdef struct LineReport:
+        int function, number
+        uint64_t hits
+        bool builds_model
+        vector[UsageReport] usage
+
+    cdef struct OwnedReport:
+        int device
+        int64_t live, at_peak, backward, collected, collected_blocks
+
+    cdef struct PathReport:
+        int parent, line
+        vector[OwnedReport] owned
+
+    cdef struct GrowthReport:
+        int path, device
+        Growth growth
+
+    cdef struct HolderReport:
+        int path
+        int64_t bytes
+
+    cdef struct PinReport:
+        int path, segment_path
+        int64_t bytes, wasted
+
+    cdef struct FailureReport:
+        int device, path
+        int64_t number, count, requested, allocated, reserved, free, unowned
+        double memory_fraction
+        vector[HolderReport] holders
+        vector[PinReport] pins
+
+    cdef struct TensorReport:
+        int line, device
+        int64_t bytes
+        string op, dtype, input_dtype
+        vector[int64_t] shape
+        bool is_upcast
+
+    cdef struct BlockReport:
+        uint64_t address
+        int64_t bytes
+        int path, device
+
+    cdef struct Report:
+        vector[DeviceReport] devices
+        vector[LineReport] lines
+        vector[PathReport] paths
+        vector[GrowthReport] growth
+        vector[FailureReport] failures
+        vector[TensorReport] tensors
+        bool saw_uncached, saw_fault, saw_miscount
+
+    cdef struct Label "lmp::Recorder::Label":
+        int device
+        uint64_t address
+        int64_t bytes
+        int kind
+
+    cdef enum StepKind "lmp::Step::Kind":
+        LINE "lmp::Step::kLine"
+        ENTER "lmp::Step::kEnter"
+        LEAVE "lmp::Step::kLeave"
+        BUILD_MODEL "lmp::Step::kBuildModel"
+        COLLECTING "lmp::Step::kCollecting"
+        OPTIMIZING "lmp::Step::kOptimizing"
+
+    const LmpOperatorSink operator_sink "lmp::Recorder::operator_sink"
+
+    cdef cppclass FlatMap[Value]:
+        Value* find(uint64_t key)
+        void set(uint64_t key, Value value) except +
+        void clear() except +
+
+    cdef cppclass Function:
+        pass
+
+    cdef cppclass Ledger:
+        Function* add_function(int first_line, bool is_one_pass) except +
+        void explain_with(Ledger& modules)
+
+    cdef cppclass Recorder:
+        @staticmethod
+        Recorder& instance()
+        int attach(const LmpProbe* probe) except +
+        void add(Ledger& ledger) except +
+        void remove(Ledger& ledger)
+        void switch_on(Ledger& ledger) except +
+        void switch_off(Ledger& ledger) except +
+        Report report(Ledger& ledger) except +
+        vector[BlockReport] live_blocks(Ledger& ledger) except +
+        int64_t failure_count(Ledger& ledger)
+        void label(Ledger& ledger, const vector[Label]& labels) except +
+        void adopt_frame(uint64_t thread_id, Function* function, int line) except +
+        void step(Function* function, StepKind kind, int line) except +
+        void enter_backward() except +
+        void leave_backward() except +
+        bool in_backward()
+        void check_caching()
+
+
+cdef extern from "frameobject.h":
+    ctypedef struct PyFrameObject
+
+
+cdef extern from "tracer/settrace.h":
+    ctypedef int (*Handler "lmp::settrace::Handler")(PyFrameObject* frame, int what) except -1
+    void settrace_start "lmp::settrace::start"(Handler handler)
+    void settrace_stop "lmp::settrace::stop"()
+    void expect_threads "lmp::settrace::expect_threads"(bool expected)
+    int take_over_late "lmp::settrace::take_over_late"(PyFrameObject* frame, int what) except -1

@@ -1,0 +1,88 @@
+# One registration for the process, however many profilers are on
+
+cdef int start_listening() except -1:
+    global listening, displaced_thread_hook
+    if listening:
+        return 0
+    if HAS_MONITORING:
+        claim_tool()
+    else:
+        displaced_thread_hook = threading.getprofile()
+        threading.setprofile(thread_started)
+        settrace_start(trace)
+    listening = True
+    gc.callbacks.append(on_collection)
+    return 0
+
+
+cdef int stop_listening_if_idle() except -1:
+    global listening
+    # A running backward() must be seen to its end: its entry has to leave torch's thread-local state.
+    if not listening or tracers_on or recorder.in_backward():
+        return 0
+    listening = False
+    if on_collection in gc.callbacks:
+        gc.callbacks.remove(on_collection)
+    if HAS_MONITORING:
+        release_tool()
+    else:
+        settrace_stop()
+        if threading.getprofile() is thread_started:
+            threading.setprofile(displaced_thread_hook)
+    site_index.clear()
+    sites.clear()
+    return 0
+
+
+cdef int apply_role(code, Role role) except -1:
+    cdef Site site = site_for(code)
+    site.role = role
+    return watch(site)
+
+
+cdef int watch(Site site) except -1:
+    subscribe(site)
+    # Code that the search just offered was never disabled, and a restart for each would redo all the others.
+    return 0 if site.being_offered else restart_disabled()
+
+
+cdef int restart_disabled() except -1:
+    """A location that answered DISABLE stays off, even for the next holder of our id."""
+    global disabled_somewhere
+    if disabled_somewhere:
+        disabled_somewhere = False
+        sys.monitoring.restart_events()
+    return 0
+
+
+def assign_role(code, Role role):
+    """Mark one of torch's functions whose calls the recorder has to know about."""
+    roles.append((code, role))
+    if listening:
+        apply_role(code, role)
+
+
+cdef int apply_roles() except -1:
+    for code, role in roles:
+        apply_role(code, role)
+    return 0
+
+
+def pause_compiler_with(set_eval_frame):
+    global set_compiler
+    set_compiler = set_eval_frame
+
+
+def set_operator_probe(uintptr_t address):
+    global operator_probe
+    operator_probe = <LmpOperatorProbe*>address
+    if explaining:
+        operator_probe.start(&operator_sink)
+
+
+def attach_probe(uintptr_t address):
+    """Connect the probe's table, once CUDA has started. Gives an LmpAccess."""
+    access = recorder.attach(<LmpProbe*>address)
+    for tracer in tuple(searching):
+        (<Tracer>tracer).start_search()
+    return access

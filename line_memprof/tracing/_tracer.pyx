@@ -1,0 +1,242 @@
+# cython: language_level=3, auto_pickle=False
+#
+# cython: c_string_type=unicode, c_string_encoding=utf8
+"""Carries CPython's call and line events to the ledgers of the profilers that are on.
+
+Python decides which code is watched, once per file and once per code object. The events themselves run no Python.
+"""
+import gc
+import sys
+import threading
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t, uintptr_t
+from libcpp.vector cimport vector
+
+from ._ledger cimport *
+
+
+cdef extern from "Python.h":
+    const long PY_VERSION_HEX
+    const int METH_FASTCALL, PyTrace_CALL, PyTrace_LINE, PyTrace_RETURN
+    const int CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+    ctypedef struct PyCodeObject:
+        PyObject* co_filename
+    ctypedef PyObject* (*PyCFunction)(PyObject*, PyObject*)
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        PyCFunction ml_meth
+        int ml_flags
+    object PyCFunction_New(PyMethodDef* definition, PyObject* self)
+    int PyCode_Addr2Line(PyCodeObject* code, int offset)
+    object PyFrame_GetCode "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
+    int PyFrame_GetLineNumber(PyFrameObject* frame)
+    long PyLong_AsLong(PyObject* number)
+
+cdef extern from "tracer/locals.h":
+    object running_local "lmp::running_local"(str name)
+
+
+cdef bint HAS_MONITORING = PY_VERSION_HEX >= 0x030C0000
+
+include "_events.pxi"
+include "_monitoring.pxi"
+include "_settrace.pxi"
+include "_listening.pxi"
+
+
+@cython.final
+cdef class Tracer:
+    """One profiler's ledger and the code that it watches."""
+
+    cdef Ledger* ledger
+    cdef vector[Function*] functions
+    cdef dict index_of
+    cdef readonly list codes
+    cdef readonly bint is_on
+    cdef object wants_file, offer
+
+    # To explain: a second ledger, whose functions are nn.Module instances, and Python's account of those.
+    cdef Ledger* module_ledger
+    cdef vector[Function*] module_functions
+    cdef object observer
+    cdef dict module_indexes
+
+    def __cinit__(self):
+        self.ledger = new Ledger()
+        self.index_of = {}
+        self.codes = []
+        recorder.add(self.ledger[0])
+
+    def __dealloc__(self):
+        recorder.remove(self.ledger[0])
+        del self.ledger
+        if self.module_ledger:
+            recorder.remove(self.module_ledger[0])
+            del self.module_ledger
+
+    def explain_with(self, observer):
+        """`observer.indexes` numbers modules by id; `saw_module` adds one, and `saw_optimizer` is told of steps."""
+        self.observer, self.module_indexes = observer, observer.indexes
+        self.module_ledger = new Ledger()
+        recorder.add(self.module_ledger[0])
+        self.ledger.explain_with(self.module_ledger[0])
+
+    def add_code(self, code):
+        """Watch a code object. Gives its index in `codes`."""
+        index = self.index_of.get(id(code))
+        if index is None:
+            self.functions.push_back(self.ledger.add_function(code.co_firstlineno, code.co_name in ONE_PASS_NAMES))
+            index = self.index_of[id(code)] = len(self.codes)
+            self.codes.append(code)
+            if self.is_on:
+                self.connect(index)
+        return index
+
+    def search_with(self, wants_file, offer):
+        """Have `offer(code)` called as code first runs, in the files that pass `wants_file(name)`."""
+        self.wants_file, self.offer = wants_file, offer
+        if self.is_on:
+            self.start_search()
+
+    def switch_on(self):
+        if self.is_on:
+            return
+        start_listening()
+        recorder.switch_on(self.ledger[0])
+        self.is_on = True
+        tracers_on.append(self)
+        if self.module_ledger:
+            recorder.switch_on(self.module_ledger[0])
+            explaining.append(self)
+            if operator_probe and len(explaining) == 1:
+                operator_probe.start(&operator_sink)
+        apply_roles()
+        for index in range(len(self.codes)):
+            self.connect(index)
+        subscribe_globally()
+        self.adopt_running_frames()
+        if self.offer is not None:
+            self.start_search()
+
+    def switch_off(self):
+        if not self.is_on:
+            return
+        self.is_on = False
+        tracers_on.remove(self)
+        if self in searching:
+            searching.remove(self)
+            file_is_searched.clear()
+        for index in range(len(self.codes)):
+            self.disconnect(index)
+        recorder.switch_off(self.ledger[0])
+        if self.module_ledger:
+            explaining.remove(self)
+            if operator_probe and not explaining:
+                operator_probe.stop()
+            recorder.switch_off(self.module_ledger[0])
+            apply_roles()
+        subscribe_globally()
+        stop_listening_if_idle()
+
+    def report(self, named):
+        """The ledger's figures so far, as csrc/ledger/report.h lays them out, but with `lines` as a dict by id.
+
+        Most watched code only runs at import, so it has just the functions that are `named` or have figures.
+        `functions_run` has every one that ran.
+        """
+        cdef Report report = recorder.report(self.ledger[0])
+        cdef vector[LineReport] lines
+        cdef vector[char] ran = vector[char](self.functions.size(), 0), wanted = ran
+        cdef size_t index, at
+        lines.swap(report.lines)
+        for index in named:
+            wanted[index] = True
+        for index in range(lines.size()):
+            ran[lines[index].function] |= lines[index].hits > 0 or lines[index].usage.size() > 0
+            wanted[lines[index].function] |= lines[index].usage.size() > 0
+        for index in range(1, report.paths.size()):
+            wanted[lines[report.paths[index].line].function] = True
+        cdef dict converted = report
+        converted["lines"] = {at: lines[at] for at in range(lines.size()) if wanted[lines[at].function]}
+        converted["functions_run"] = {at for at in range(ran.size()) if ran[at]}
+        return converted
+
+    def module_report(self):
+        return recorder.report(self.module_ledger[0])
+
+    def live_blocks(self):
+        return recorder.live_blocks(self.ledger[0])
+
+    def failure_count(self):
+        return recorder.failure_count(self.ledger[0])
+
+    def label(self, labels):
+        """Say what blocks are for: (device, address, bytes, kind) for each."""
+        cdef vector[Label] converted
+        cdef Label one
+        for one.device, one.address, one.bytes, one.kind in labels:
+            converted.push_back(one)
+        recorder.label(self.ledger[0], converted)
+
+    cdef int step_module(self, module, bint entering) except -1:
+        known = self.module_indexes.get(id(module))
+        cdef size_t index = call_python(self.observer.saw_module, module) if known is None else known
+        while index >= self.module_functions.size():
+            self.module_functions.push_back(self.module_ledger.add_function(1, False))
+        if not self.is_on:  # another thread may have turned it off while Python ran
+            return 0
+        if entering:
+            recorder.step(self.module_functions[index], ENTER, 0)
+        recorder.step(self.module_functions[index], LINE if entering else LEAVE, 1)
+        return 0
+
+    cdef int connect(self, size_t index) except -1:
+        cdef Site site = site_for(self.codes[index])
+        site.functions.push_back(self.functions[index])
+        return watch(site)
+
+    cdef int disconnect(self, size_t index) except -1:
+        cdef Site site = site_for(self.codes[index])
+        cdef size_t position
+        for position in range(site.functions.size()):
+            if site.functions[position] == self.functions[index]:
+                site.functions.erase(site.functions.begin() + position)
+                break
+        return subscribe(site)
+
+    cdef int start_search(self) except -1:
+        global searches
+        if self not in searching:
+            searching.append(self)
+        searches += 1
+        file_is_searched.clear()
+        subscribe_globally()
+        restart_disabled()
+        for stack in running_code().values():
+            for code, _ in stack:
+                search(code)
+        return 0
+
+    cdef int adopt_running_frames(self) except -1:
+        if not self.codes:
+            return 0
+        for thread_id, stack in running_code().items():
+            for code, line in stack:
+                index = self.index_of.get(id(code))
+                if index is not None and line is not None:
+                    recorder.adopt_frame(thread_id, self.functions[index], line)
+        return 0
+
+
+cdef dict running_code():
+    """Each thread's code objects and line numbers, outermost first."""
+    cdef dict stacks = {}
+    for thread_id, frame in sys._current_frames().items():
+        stack = stacks[thread_id] = []
+        while frame is not None:
+            stack.append((frame.f_code, frame.f_lineno))
+            frame = frame.f_back
+        stack.reverse()
+    return stacks

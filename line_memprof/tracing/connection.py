@@ -1,0 +1,134 @@
+"""Connects the probe to torch's allocator when the program starts CUDA, and says why if that cannot be done."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import ModuleType
+
+from line_memprof.errors import MemprofError, say
+from line_memprof.import_hook import when_imported
+from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, Library, build
+from line_memprof.tracing import _tracer
+from line_memprof.tracing.code_objects import nested_code
+
+_CACHING_VARIABLE = "PYTORCH_NO_CUDA_MEMORY_CACHING"
+
+
+class Access(enum.IntEnum):
+    """LmpAccess in csrc/probe_api.h."""
+
+    NOTHING = 0
+    TOTALS = 1
+    EVENTS = 2
+
+
+def load_table(library: Library, symbol: str) -> int:
+    """The address of a probe's C table. The library stays loaded, since a tracker cannot be detached."""
+    path = build(library)
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(str(path)), symbol))
+    except (OSError, ValueError) as error:
+        raise MemprofError(
+            f"Cannot load {library.title}: {error}. Set LINE_MEMPROF_CACHE to a folder that allows programs to run, "
+            "or CXX to a compiler whose libstdc++ is no newer than this Python's."
+        ) from error
+
+
+class Connection:
+    def __init__(self) -> None:
+        self.access: Access | None = None  # None until CUDA starts
+        self._problem: str | None = None
+        self.on_cuda_start: list[Callable[[], None]] = []
+        self.has_watched_code = False  # by any profiler
+        self._operators_loaded = False
+        self._explain_problem: str | None = None
+        self._wanted = self._explanations_wanted = False
+        self._lock = threading.RLock()
+
+    def want(self, *, explain: bool) -> None:
+        with self._lock:
+            if not self._wanted:
+                self._wanted = True
+                when_imported("torch", self._prepare)
+            if explain and not self._explanations_wanted:
+                self._explanations_wanted = True
+                when_imported("torch", self._prepare_to_explain)
+
+    def _prepare(self, torch: ModuleType) -> None:
+        # Compile now: CUDA's start-up holds a lock, and an error there would be the program's.
+        try:
+            probe = load_table(ALLOCATOR_PROBE, "line_memprof_probe")
+        except MemprofError as error:
+            self._fail(str(error))
+            return
+        _tracer.assign_role(torch.autograd.graph._engine_run_backward.__code__, _tracer.Role.RUNS_BACKWARD)
+        _tracer.assign_role(torch.cuda.caching_allocator_enable.__code__, _tracer.Role.SWITCHES_CACHING)
+        for builder in (torch.nn.Parameter.__new__, torch.nn.Module.register_buffer, torch.nn.Module._apply):
+            _tracer.assign_role(builder.__code__, _tracer.Role.BUILDS_MODEL)
+        if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
+            _tracer.pause_compiler_with(torch._C._dynamo.eval_frame.set_eval_frame)
+        torch.cuda._lazy_call(lambda: self._attach(probe))
+
+    def _prepare_to_explain(self, torch: ModuleType) -> None:
+        try:
+            _tracer.set_operator_probe(load_table(OPERATOR_PROBE, "line_memprof_operator_probe"))
+        except MemprofError as error:
+            self._explain_problem = f"Tensors, kinds and backward bytes were not recorded. {error}"
+            return
+        self._operators_loaded = True
+        _tracer.assign_role(torch.nn.Module._wrapped_call_impl.__code__, _tracer.Role.CALLS_MODULE)
+        for step, _ in nested_code(torch.optim.Optimizer.profile_hook_step.__code__, ""):
+            if step.co_name == "wrapper":
+                _tracer.assign_role(step, _tracer.Role.STEPS_OPTIMIZER)
+
+    @property
+    def explains(self) -> bool:
+        return self._operators_loaded and self.access is Access.EVENTS
+
+    def _attach(self, probe: int) -> None:
+        self.access = Access(_tracer.attach_probe(probe))
+        for callback in self.on_cuda_start:
+            callback()
+        if self.access is Access.NOTHING:
+            self._fail(
+                "A pluggable allocator has replaced torch's, and it reports nothing. "
+                "Run without `change_current_allocator` to profile this program."
+            )
+
+    def _fail(self, problem: str) -> None:
+        self._problem = f"Memory was not measured. {problem}"
+        say(self._problem)
+
+    @property
+    def cuda_started(self) -> bool:
+        cuda = sys.modules.get("torch.cuda")
+        return hasattr(cuda, "is_initialized") and cuda.is_initialized()  # type: ignore[union-attr]
+
+    def assess(self, saw_memory: bool, saw_uncached: bool, explain: bool) -> tuple[bool, list[str]]:
+        """Whether memory was measured at all, and what the user has to know about the figures."""
+        if self._problem:
+            return False, [self._problem]
+        if saw_uncached or (self.access is not None and not saw_memory and _CACHING_VARIABLE in os.environ):
+            return saw_memory, [
+                "The allocator's caching was turned off, and what is allocated meanwhile cannot be seen. "
+                f"Unset {_CACHING_VARIABLE}, and leave `torch.cuda.caching_allocator_enable` on."
+            ]
+        if self.access is Access.TOTALS:
+            return True, [
+                "The cudaMallocAsync backend has totals and no events, so only Mem is known, and other threads' "
+                "memory can land on a line. For the rest, remove backend:cudaMallocAsync from PYTORCH_CUDA_ALLOC_CONF."
+            ]
+        if not saw_memory:
+            return True, [
+                "The program never used CUDA memory while it was profiled, so there are no bytes to show. "
+                "Put the model and its inputs on a CUDA device; with no GPU, use `memprof --dry-run`."
+            ]
+        return True, [self._explain_problem] if explain and self._explain_problem else []
+
+
+connection = Connection()

@@ -1,0 +1,47 @@
+"""Describes watched code for a profile: its name and its own lines of source."""
+
+from __future__ import annotations
+
+import linecache
+import warnings
+from types import CodeType
+
+from line_memprof.data.schema import Function
+from line_memprof.tracing import origins
+from line_memprof.tracing.code_objects import last_line, nested_code
+from line_memprof.tracing.watchlist import Entry
+
+
+class Lister:
+    def __init__(self) -> None:
+        self._names: dict[str, dict[tuple[str, int], str]] = {}
+
+    def describe(self, entry: Entry, code: CodeType, lines_run: set[int], compiled: bool) -> Function:
+        """`code` is the entry's own, or the original of one that torch.compile made."""
+        source = linecache.getlines(entry.file) if entry.source is None else entry.source
+        if entry.block_start is not None:
+            start = entry.block_start
+            end = max(start, last_line(code, {start, *lines_run}))
+        else:
+            start, end = code.co_firstlineno, last_line(code)
+        name = entry.name if code is entry.code else getattr(code, "co_qualname", None)
+        return {
+            "file": entry.file,
+            "name": name or self._qualified_name(entry.file, source, code),
+            "first_line": code.co_firstlineno,
+            "source_start": start,
+            "source": [line.rstrip("\r\n") for line in source[start - 1 : end]],
+            "library": origins.is_library(entry.file),
+            "compiled": compiled,
+        }
+
+    def _qualified_name(self, file: str, source: list[str], code: CodeType) -> str:
+        if file not in self._names:
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # the program has been shown them already
+                    inner = nested_code(compile("".join(source), file, "exec", dont_inherit=True), "<module>")
+                self._names[file] = {(one.co_name, one.co_firstlineno): name for one, name in inner}
+            except (SyntaxError, ValueError):
+                self._names[file] = {}
+        return self._names[file].get((code.co_name, code.co_firstlineno), code.co_name)

@@ -1,0 +1,163 @@
+"""The code that one profiler watches, and what the user asked for that led to it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import time
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, FunctionType
+from weakref import WeakKeyDictionary
+
+from line_memprof.tracing import origins
+from line_memprof.tracing._tracer import Tracer
+from line_memprof.tracing.code_objects import nested_code
+from line_memprof.tracing.connection import connection
+
+
+@dataclass(slots=True)
+class Entry:
+    code: CodeType
+    file: str
+    name: str | None  # None where Python 3.10 leaves it to be worked out from the source
+    source: list[str] | None  # the whole file; None until it is needed
+    named: bool = False
+    block_start: int | None = None  # set if only a `with` block in the code was asked for
+
+
+@dataclass(frozen=True)
+class Region:
+    """Code to watch once it runs: a folder, a file or some lines of one, or by default all of the program's."""
+
+    label: str | None = None
+    path: str | None = None  # a real path
+    first: int = 0
+    last: int = 0  # 0 for whole files
+    is_function: bool = False
+
+    def has_file(self, real_path: str) -> bool:
+        if self.path is None:
+            return not (origins.is_standard(real_path) or origins.is_torch(real_path))
+        return real_path == self.path or real_path.startswith(self.path + os.sep)
+
+    def has_code(self, code: CodeType) -> bool:
+        return not self.last or (self.first <= code.co_firstlineno <= self.last and code.co_name != "<module>")
+
+
+@dataclass
+class Watchlist:
+    tracer: Tracer = field(default_factory=Tracer)
+    entries: dict[int, Entry] = field(default_factory=dict)  # by the tracer's index
+    targets: dict[str, set[int]] = field(default_factory=dict)  # by the name that the user gave
+    may_be_empty: bool = False  # if the program brings profilers of its own
+    problems: list[str] = field(default_factory=list)  # targets that could not be had
+    created: float = field(default_factory=time.monotonic)
+    _functions: WeakKeyDictionary[FunctionType, tuple[CodeType, str, bool]] = field(default_factory=WeakKeyDictionary)
+    _regions: list[Region] = field(default_factory=list)
+    _regions_by_file: dict[str, list[Region]] = field(default_factory=dict)
+    _sources: dict[str, list[str]] = field(default_factory=dict)
+
+    def add_function(self, function: FunctionType, target: str, *, named: bool) -> None:
+        code = function.__code__
+        name = getattr(code, "co_qualname", function.__qualname__)
+        self.add_code(code, name, target, named=named, module_globals=function.__globals__)
+        self._functions[function] = code, target, named
+
+    def follow_replaced_code(self) -> None:
+        """line_profiler and IPython's autoreload give a function a new code object."""
+        for function, (code, target, named) in list(self._functions.items()):
+            if function.__code__ is not code:
+                self.add_function(function, target, named=named)
+
+    def add_code(
+        self,
+        code: CodeType,
+        name: str,
+        target: str | None,
+        *,
+        named: bool,
+        source: list[str] | None = None,
+        module_globals: dict[str, object] | None = None,
+    ) -> None:
+        """Watch the code and all that is nested in it."""
+        source = source or _read_source(code.co_filename, module_globals)
+        entry = self._add(code, name, source, target)
+        entry.named |= named
+        entry.block_start = None
+        for inner, inner_name in nested_code(code, name):
+            self._add(inner, inner_name, source, target)
+
+    def add_block(self, code: CodeType, start: int) -> None:
+        source = _read_source(code.co_filename)
+        entry = self._add(code, getattr(code, "co_qualname", None), source, None)
+        entry.named = True
+        entry.block_start = min(start, entry.block_start or start)
+        for inner, _ in nested_code(code, code.co_name):
+            if inner.co_firstlineno >= start:
+                self._add(inner, getattr(inner, "co_qualname", None), source, None)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.entries or self.targets or self._regions)
+
+    def add_region(self, region: Region) -> None:
+        self._regions.append(region)
+        self._regions_by_file = {}
+        if region.label:
+            self.targets.setdefault(region.label, set())
+        self.tracer.search_with(lambda filename: bool(self._regions_of(filename)), self._offer)
+
+    def _regions_of(self, filename: str) -> list[Region]:
+        regions = self._regions_by_file.get(filename)
+        if regions is None:
+            path = filename if origins.is_placeholder(filename) else os.path.realpath(filename)
+            is_eligible = not (origins.is_placeholder(filename) or origins.is_ours(path))
+            regions = self._regions_by_file[filename] = [
+                one for one in self._regions if is_eligible and one.has_file(path)
+            ]
+        return regions
+
+    def _offer(self, code: CodeType) -> None:
+        filename = code.co_filename
+        for region in self._regions_of(filename):
+            if not region.has_code(code):
+                continue
+            # Importing transformers alone runs millions of lines, and none can allocate before CUDA starts.
+            # The tracer offers them again when it does.
+            if (
+                region.path is None
+                and connection.access is None
+                and origins.is_installed(filename)
+                and _is_importing_library()
+            ):
+                continue
+            # The user's files are read now, since they may be edited during a long run. Libraries can wait.
+            if not origins.is_installed(filename) and (filename not in self._sources or code.co_name == "<module>"):
+                self._sources[filename] = _read_source(filename)
+            entry = self._add(code, getattr(code, "co_qualname", None), self._sources.get(filename), region.label)
+            entry.named |= region.is_function and code.co_firstlineno == region.first
+
+    def _add(self, code: CodeType, name: str | None, source: list[str] | None, target: str | None) -> Entry:
+        index = self.tracer.add_code(code)
+        if target:
+            self.targets.setdefault(target, set()).add(index)
+        if index not in self.entries:
+            filename = code.co_filename
+            file = filename if filename.startswith(("<", os.sep)) else os.path.abspath(filename)
+            self.entries[index] = Entry(code, file, name, source)
+        return self.entries[index]
+
+
+def _read_source(filename: str, module_globals: dict[str, object] | None = None) -> list[str]:
+    linecache.checkcache(filename)
+    return linecache.getlines(filename, module_globals)
+
+
+def _is_importing_library() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (frame.f_code.co_name != "<module>" or origins.is_placeholder(frame.f_code.co_filename)):
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") in ("__main__", "__mp_main__"):
+        return False
+    return origins.is_installed(frame.f_code.co_filename)
