@@ -1,0 +1,88 @@
+// Calls with no effect on memory.
+#include <cstdio>
+
+#include "card.h"
+
+#define SUCCEEDS(name) EXPORT int name() { return dry_run::kOk; }
+#define MAKES_HANDLE(name) EXPORT int name(void** handle) { return *handle = dry_run::new_handle(), dry_run::kOk; }
+#define REFUSES(name) EXPORT int name() { return refuse(#name); }
+
+static int refuse(const char* name) {
+  constexpr int kNotSupported = 801;
+  std::fprintf(stderr, "line_memprof: %s is not supported in a dry run.\n", name);
+  return kNotSupported;
+}
+
+// Kernels
+SUCCEEDS(__cudaLaunchKernel) SUCCEEDS(__cudaLaunchKernel_ptsz) SUCCEEDS(cudaLaunchKernel)
+SUCCEEDS(cudaLaunchKernelExC) SUCCEEDS(cudaLaunchCooperativeKernel) SUCCEEDS(cudaFuncSetAttribute)
+SUCCEEDS(cudaKernelSetAttributeForDevice) SUCCEEDS(cudaLibraryUnload) SUCCEEDS(cuLaunchKernel)
+SUCCEEDS(cuLaunchKernelEx) SUCCEEDS(cuLaunchCooperativeKernel) SUCCEEDS(cuFuncSetAttribute)
+SUCCEEDS(cuFuncSetCacheConfig) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuTensorMapEncodeTiled)
+SUCCEEDS(cuTensorMapEncodeIm2col)
+
+// Devices, streams and graphs
+SUCCEEDS(cuInit) SUCCEEDS(cuCtxSetCurrent) SUCCEEDS(cuCtxSetLimit) SUCCEEDS(cudaDeviceSynchronize)
+SUCCEEDS(cudaDeviceEnablePeerAccess) SUCCEEDS(cudaStreamSynchronize) SUCCEEDS(cudaStreamQuery)
+SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaEventQuery) SUCCEEDS(cudaEventSynchronize) SUCCEEDS(cudaEventDestroy)
+SUCCEEDS(cudaThreadExchangeStreamCaptureMode) SUCCEEDS(cudaGraphLaunch) SUCCEEDS(cudaGraphDestroy)
+SUCCEEDS(cudaGraphExecDestroy) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
+SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop)
+
+// Memory
+SUCCEEDS(cudaHostRegister) SUCCEEDS(cudaHostUnregister) SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemPoolSetAttribute)
+SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaMemPoolTrimTo) SUCCEEDS(cudaDeviceSetGraphMemAttribute) SUCCEEDS(cuMemMap)
+SUCCEEDS(cuMemSetAccess) SUCCEEDS(cudaMemPrefetchAsync)
+
+// cuBLAS
+SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetStream_v2) SUCCEEDS(cublasSetWorkspace_v2) SUCCEEDS(cublasSetMathMode)
+SUCCEEDS(cublasSetPointerMode_v2) SUCCEEDS(cublasSetSmCountTarget) SUCCEEDS(cublasGemmEx) SUCCEEDS(cublasSgemmEx)
+SUCCEEDS(cublasGemmStridedBatchedEx) SUCCEEDS(cublasDotEx) SUCCEEDS(cublasSdot_v2) SUCCEEDS(cublasDdot_v2)
+SUCCEEDS(cublasCdotc_v2) SUCCEEDS(cublasCdotu_v2) SUCCEEDS(cublasZdotc_v2) SUCCEEDS(cublasZdotu_v2)
+SUCCEEDS(cublasSgemm_v2) SUCCEEDS(cublasDgemm_v2) SUCCEEDS(cublasCgemm_v2) SUCCEEDS(cublasZgemm_v2)
+SUCCEEDS(cublasSgemv_v2) SUCCEEDS(cublasDgemv_v2) SUCCEEDS(cublasCgemv_v2) SUCCEEDS(cublasZgemv_v2)
+SUCCEEDS(cublasSgemmStridedBatched) SUCCEEDS(cublasDgemmStridedBatched) SUCCEEDS(cublasCgemmStridedBatched)
+SUCCEEDS(cublasZgemmStridedBatched) SUCCEEDS(cublasStrsm_v2) SUCCEEDS(cublasDtrsm_v2) SUCCEEDS(cublasCtrsm_v2)
+SUCCEEDS(cublasZtrsm_v2) SUCCEEDS(cublasStrsmBatched) SUCCEEDS(cublasDtrsmBatched) SUCCEEDS(cublasCtrsmBatched)
+SUCCEEDS(cublasZtrsmBatched) SUCCEEDS(cublasLtDestroy) SUCCEEDS(cublasLtMatmul)
+#define IN_EACH_TYPE(name) SUCCEEDS(cublasS##name) SUCCEEDS(cublasD##name) SUCCEEDS(cublasC##name) SUCCEEDS(cublasZ##name)
+IN_EACH_TYPE(gelsBatched) IN_EACH_TYPE(geqrfBatched) IN_EACH_TYPE(getrfBatched) IN_EACH_TYPE(getrsBatched)
+
+// cuDNN
+SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnBackendSetAttribute) SUCCEEDS(cudnnBackendFinalize)
+SUCCEEDS(cudnnBackendExecute) SUCCEEDS(cudnnBackendDestroyDescriptor)
+SUCCEEDS(cudnnBatchNormalizationForwardInference) SUCCEEDS(cudnnBatchNormalizationForwardTrainingEx)
+SUCCEEDS(cudnnBatchNormalizationBackwardEx) SUCCEEDS(cudnnRNNForward) SUCCEEDS(cudnnRNNBackwardData_v8)
+SUCCEEDS(cudnnRNNBackwardWeights_v8) SUCCEEDS(cudnnSetDropoutDescriptor) SUCCEEDS(cudnnRestoreDropoutDescriptor)
+SUCCEEDS(cudnnCTCLoss) SUCCEEDS(cudnnCTCLoss_v8) SUCCEEDS(cudnnSpatialTfGridGeneratorForward)
+SUCCEEDS(cudnnSpatialTfGridGeneratorBackward) SUCCEEDS(cudnnSpatialTfSamplerForward)
+SUCCEEDS(cudnnSpatialTfSamplerBackward)
+
+// NCCL
+SUCCEEDS(ncclCommFinalize) SUCCEEDS(ncclCommDestroy) SUCCEEDS(ncclCommAbort) SUCCEEDS(ncclCommDeregister)
+SUCCEEDS(ncclRedOpDestroy)
+
+// NVML
+SUCCEEDS(nvmlInit) SUCCEEDS(nvmlInit_v2) SUCCEEDS(nvmlInitWithFlags) SUCCEEDS(nvmlShutdown)
+
+// The first argument receives a new handle
+MAKES_HANDLE(cudaStreamCreate) MAKES_HANDLE(cudaStreamCreateWithFlags) MAKES_HANDLE(cudaStreamCreateWithPriority)
+MAKES_HANDLE(cudaEventCreate) MAKES_HANDLE(cudaEventCreateWithFlags) MAKES_HANDLE(cudaGraphInstantiate)
+MAKES_HANDLE(cudaGraphInstantiateWithFlags) MAKES_HANDLE(cudaUserObjectCreate) MAKES_HANDLE(__cudaGetKernel)
+MAKES_HANDLE(cudaLibraryLoadData) MAKES_HANDLE(cudaLibraryGetKernel) MAKES_HANDLE(cuModuleLoad)
+MAKES_HANDLE(cuModuleLoadData) MAKES_HANDLE(cuModuleLoadDataEx) MAKES_HANDLE(cuModuleGetFunction)
+MAKES_HANDLE(cublasCreate_v2) MAKES_HANDLE(cublasLtCreate) MAKES_HANDLE(cudnnCreate)
+
+// Looked up when torch starts, and needed only between processes or devices
+REFUSES(cuMemExportToShareableHandle) REFUSES(cuMemImportFromShareableHandle) REFUSES(cuMemGetAddressRange)
+REFUSES(cuMemRetainAllocationHandle) REFUSES(cuMemGetAllocationPropertiesFromHandle) REFUSES(cuMemsetD32Async)
+REFUSES(cuStreamWriteValue32) REFUSES(cuMulticastAddDevice) REFUSES(cuMulticastBindMem) REFUSES(cuMulticastCreate)
+REFUSES(cuMulticastUnbind) REFUSES(cuOccupancyMaxActiveClusters) REFUSES(nvmlDeviceGetNvLinkRemoteDeviceType)
+REFUSES(nvmlDeviceGetNvLinkRemotePciInfo_v2) REFUSES(nvmlDeviceGetGpuFabricInfoV)
+
+// Sharing memory between processes, sparse matrices, conditional graphs, and NCCL's own kinds of memory
+REFUSES(cudaIpcGetMemHandle) REFUSES(cudaIpcOpenMemHandle) REFUSES(cudaIpcGetEventHandle) REFUSES(cudaIpcOpenEventHandle)
+REFUSES(cusparseCreate) REFUSES(cusparseLtInit) REFUSES(cudaGraphAddNode) REFUSES(cudaGraphConditionalHandleCreate)
+REFUSES(cudaStreamBeginCaptureToGraph) REFUSES(ncclMemAlloc) REFUSES(ncclCommWindowRegister) REFUSES(ncclCommShrink)
+REFUSES(ncclCommGrow) REFUSES(ncclCommRevoke) REFUSES(ncclCommSuspend) REFUSES(ncclCommResume) REFUSES(ncclCommMemStats)
+REFUSES(ncclCommGetUniqueId) REFUSES(ncclDevCommCreate) REFUSES(ncclGroupSimulateEnd)

@@ -1,0 +1,252 @@
+// Gives small tensors their real values, so that a program's branches and shapes are those of a real run.
+//
+// Each CUDA kernel in torch's dispatch table is wrapped. The wrapper runs the CUDA kernel's host code for its
+// allocations, computes the result on the CPU when all tensors are small, and writes it into the outputs.
+// Any other output is zeroed, because stale bytes would be read as sizes and indices, and marked as uncomputed.
+// The mark spreads to whatever is derived from it, and Python is told when marked values reach a shape or the host.
+//
+// Wrapping the table, unlike a thread-local dispatch key, reaches every thread. It needs -fno-access-control.
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "../doubts.h"
+#include "convolutions.h"
+#include "host.h"
+
+namespace dry_run {
+namespace {
+
+constexpr int64_t kSmall = 1 << 16;
+constexpr int64_t kLargestCopy = 1 << 18;
+constexpr int64_t kLargestTable = 1 << 22;  // masks, token ids and indices, which are what programs branch on
+constexpr int64_t kLargestSorted = 1 << 26;
+
+enum class Role {
+  kOrdinary,
+  kAllocates,
+  kCopies,
+  kFills,
+  kReads,
+  kShapeFromValues,  // its CUDA kernel would read the output's size back from a launch that never ran
+  kSizeFromValues,   // the same, unless its last argument gives the size; but it reads a value that we can supply
+  kCompares,
+  kFindsNan,
+  kExpectsNone,  // of uncomputed values, none is a stop token and none has overflowed
+  kExpectsAll,   // and all of them pass torch's own checks
+  kConvolves,
+  kNeedsWorkspace,
+};
+
+const std::unordered_map<std::string, Role> kRoles{
+    {"aten::empty", Role::kAllocates},
+    {"aten::empty_strided", Role::kAllocates},
+    {"aten::copy_", Role::kCopies},
+    {"aten::fill_", Role::kFills},
+    {"aten::zero_", Role::kFills},
+    {"aten::_local_scalar_dense", Role::kReads},
+    {"aten::nonzero", Role::kShapeFromValues},
+    {"aten::_unique", Role::kShapeFromValues},
+    {"aten::_unique2", Role::kShapeFromValues},
+    {"aten::unique_dim", Role::kShapeFromValues},
+    {"aten::unique_consecutive", Role::kShapeFromValues},
+    {"aten::unique_dim_consecutive", Role::kShapeFromValues},
+    {"aten::bincount", Role::kSizeFromValues},
+    {"aten::repeat_interleave", Role::kSizeFromValues},
+    {"aten::eq", Role::kCompares},
+    {"aten::ne", Role::kCompares},
+    {"aten::isnan", Role::kFindsNan},
+    {"aten::isin", Role::kExpectsNone},
+    {"aten::_amp_foreach_non_finite_check_and_unscale_", Role::kExpectsNone},
+    {"aten::_is_all_true", Role::kExpectsAll},
+    {"aten::convolution", Role::kConvolves},
+    {"aten::convolution_backward", Role::kConvolves},
+    {"aten::_cudnn_rnn", Role::kNeedsWorkspace},
+    {"aten::_cudnn_ctc_loss", Role::kNeedsWorkspace},
+};
+
+struct Operator {
+  c10::KernelFunction cuda_kernel;
+  Role role;
+};
+
+auto& operators = *new std::unordered_map<const void*, Operator>;
+
+// A kernel that calls other operators reads values for its own checks, which are not the program's doing.
+thread_local int depth = 0;
+
+void run_cuda_kernel(const Operator& wrapped, const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values* stack) {
+  struct Inside {
+    Inside() { ++depth; }
+    ~Inside() { --depth; }
+  } inside;
+  wrapped.cuda_kernel.callBoxed(op, keys, stack);
+}
+
+bool is_computable(c10::ArrayRef<IValue> values, Role role, bool known) {
+  return all_tensors(values, [&](const Tensor& tensor) {
+    const auto type = tensor.scalar_type();
+    if (!is_plain(tensor)) return false;
+    if (role == Role::kCopies && (tensor.numel() <= kLargestCopy || tensor.nbytes() <= kLargestRealCopy)) return true;
+    return tensor.numel() <= (known && (type == at::kBool || type == at::kInt || type == at::kLong) ? kLargestTable : kSmall);
+  });
+}
+
+bool inputs_are_known(const c10::FunctionSchema& schema, const Values& arguments, Role role) {
+  static const std::unordered_set<std::string> kDraws{"aten::uniform_", "aten::normal_", "aten::random_",
+                                                      "aten::bernoulli_", "aten::exponential_"};
+  const bool overwrites = role == Role::kCopies || role == Role::kFills || kDraws.count(schema.name());
+  for (size_t i = overwrites; i < arguments.size(); ++i)
+    if (!schema.arguments()[i].is_out() && !all_tensors(arguments[i], is_known)) return false;
+  return true;
+}
+
+bool is_zero(const IValue& value) { return value.isScalar() && value.toScalar().toComplexDouble() == 0.0; }
+
+// How isnan, isinf and isfinite are spelled. A healthy run's values are finite, so the answer counts as known.
+bool tests_finiteness(const Values& arguments, Role role) {
+  if (role != Role::kCompares) return role == Role::kFindsNan;
+  const IValue& other = arguments[1];
+  return other.isTensor() ? other.toTensor().is_same(arguments[0].toTensor()) : other.isDouble() && other.toDouble() == INFINITY;
+}
+
+void assume_finite(const c10::FunctionSchema& schema, const Values& arguments, const Tensor& answer) {
+  // `x == x` and `x != inf` hold; `x != x` and `x == inf` do not.
+  const bool holds = arguments.size() > 1 && (schema.name() == "aten::eq") == arguments[1].isTensor();
+  const bool can_say = !holds || answer.numel() <= kLargestTable;
+  clear(answer, can_say ? Contents::kKnown : Contents::kUncomputed);
+  if (holds && can_say) host_alias(answer).fill_(true);
+}
+
+void report_read(const Tensor& tensor) {
+  if (depth > 0 || is_known(tensor)) return;
+  const bool is_count = at::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+  line_memprof_doubt(is_count ? Doubt::kReadCount : Doubt::kReadNumber, "");
+}
+
+// Stands in for the CUDA kernel altogether: allocates outputs like those given, and nothing else.
+void return_like(const c10::FunctionSchema& schema, const Values& arguments, const Values& computed, bool known, Values* stack) {
+  const auto device = tensors_in(arguments[0]).at(0).device();
+  const Values written = outputs_of(schema, arguments, {});
+  Values outputs;
+  for (size_t i = 0; i < computed.size(); ++i) {
+    outputs.push_back(map_tensors(computed[i], [&](const Tensor& value) {
+      return i < written.size() ? written[i].toTensor().resize_(value.sizes())
+                                : at::empty_strided(value.sizes(), value.strides(), value.options().device(device));
+    }));
+  }
+  store(outputs, computed, known ? Contents::kKnown : Contents::kUncomputed);
+  stack->insert(stack->end(), outputs.end() - schema.returns().size(), outputs.end());
+}
+
+void run_by_shape(const c10::OperatorHandle& op, const Values& arguments, bool known, Values* stack) {
+  Unobserved unobserved;
+  const auto& schema = op.schema();
+  const bool feasible = schema.name() == "aten::nonzero" || arguments[0].toTensor().numel() <= kLargestSorted;
+  const auto computed = feasible ? compute_on_host(op, host_arguments(schema, arguments)) : std::nullopt;
+  TORCH_CHECK(computed, schema.name(), " takes its shape from values that a line_memprof dry run cannot compute. "
+              "Profile this program on a real GPU.");
+  torch::jit::drop(*stack, arguments.size());
+  return_like(schema, arguments, *computed, known, stack);
+}
+
+// These libraries cannot start without a driver.
+bool is_library_failure(std::string message) {
+  std::transform(message.begin(), message.end(), message.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return message.find("cusolver") != message.npos || message.find("cufft") != message.npos;
+}
+
+void run_without_library(const c10::OperatorHandle& op, const Values& arguments, bool known, Values* stack) {
+  const auto& schema = op.schema();
+  line_memprof_doubt(Doubt::kWorkspace, schema.name().c_str());
+  Unobserved unobserved;
+  auto computed = is_computable(arguments, Role::kOrdinary, known) ? compute_on_host(op, host_arguments(schema, arguments))
+                                                                   : std::nullopt;
+  if (!computed) computed = compute_shapes(op, arguments);
+  TORCH_CHECK(computed, schema.name(), " is not supported in a line_memprof dry run. Profile this program on a real GPU.");
+  return_like(schema, arguments, *computed, known, stack);
+}
+
+void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values* stack) {
+  const Operator& wrapped = operators.at(op.operatorDef_);
+  const Role role = wrapped.role;
+  const auto& schema = op.schema();
+  const size_t base = stack->size() - schema.arguments().size();
+  const Values arguments(stack->begin() + base, stack->end());
+  const bool known = inputs_are_known(schema, arguments, role);
+
+  if (!known && (role == Role::kShapeFromValues ||
+                 (role == Role::kSizeFromValues && (arguments.back().isNone() || is_zero(arguments.back())))))
+    line_memprof_doubt(Doubt::kShape, schema.name().c_str());
+  if (role == Role::kShapeFromValues) return run_by_shape(op, arguments, known, stack);
+  if (role == Role::kNeedsWorkspace) {  // its outputs are left blank, since one of them is the weights that it was given
+    line_memprof_doubt(Doubt::kWorkspace, schema.name().c_str());
+    return run_cuda_kernel(wrapped, op, keys, stack);
+  }
+  if (role == Role::kReads) return report_read(arguments[0].toTensor()), run_cuda_kernel(wrapped, op, keys, stack);
+  if (role == Role::kCopies && arguments[0].toTensor().is_cpu()) report_read(arguments[1].toTensor());
+
+  const bool zeroes = role == Role::kFills && (arguments.size() == 1 || is_zero(arguments[1]));
+  std::optional<Values> host;
+  if (role != Role::kAllocates && !zeroes && (known || role != Role::kExpectsNone) && is_computable(arguments, role, known)) {
+    Unobserved unobserved;
+    host = host_arguments(schema, arguments);
+  }
+  std::optional<Convolution> convolution;
+  if (role == Role::kConvolves) convolution.emplace(schema, arguments);
+  try {
+    run_cuda_kernel(wrapped, op, keys, stack);
+  } catch (const c10::Error& error) {
+    if (!is_library_failure(error.msg())) throw;
+    stack->resize(base);
+    return run_without_library(op, arguments, known, stack);
+  }
+
+  Unobserved unobserved;
+  const Values outputs = outputs_of(schema, arguments, torch::jit::last(*stack, schema.returns().size()));
+  if (convolution) convolution->report();
+  if (role == Role::kAllocates) return clear(outputs[0].toTensor(), Contents::kBlank);
+  if (role == Role::kExpectsAll && !known) {
+    host_alias(outputs[0].toTensor()).fill_(true);
+    return mark(outputs[0].toTensor(), Contents::kKnown);
+  }
+  if (zeroes) {
+    const Tensor& target = outputs[0].toTensor();
+    const bool dense = is_plain(target) && target.is_non_overlapping_and_dense();
+    if (dense || !is_computable(outputs, role, known)) return clear(target, dense ? Contents::kKnown : Contents::kUncomputed);
+    host = host_arguments(schema, arguments);
+  }
+  const auto computed = host && is_computable(outputs, role, known) ? compute_on_host(op, *host) : std::nullopt;
+  const bool tests_finite = tests_finiteness(arguments, role);
+  if (tests_finite && !computed) return assume_finite(schema, arguments, outputs[0].toTensor());
+  store(outputs, computed, known || tests_finite ? Contents::kKnown : Contents::kUncomputed);
+}
+
+bool is_view(const c10::FunctionSchema& schema) {
+  return std::any_of(schema.returns().begin(), schema.returns().end(),
+                     [](const c10::Argument& result) { return result.alias_info() && !is_written(result); });
+}
+
+const bool installed = [] {
+  using Names = std::unordered_set<std::string>;
+  const Names untouched{"aten::resize_", "aten::set_", "aten::record_stream", "aten::is_set_to",
+                        "aten::_efficientzerotensor", "aten::_assert_async", "aten::equal",
+                        "aten::_cudnn_rnn_flatten_weight"};
+  const Names composites{"aten::copy_", "aten::convolution", "aten::convolution_backward", "aten::_is_all_true"};
+  const int slot = c10::getDispatchTableIndexForDispatchKey(DispatchKey::CUDA);
+  auto& dispatcher = c10::Dispatcher::singleton();
+  for (const auto& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || name.getNamespace() != "aten" || untouched.count(name.name) || is_view(op->schema())) continue;
+    if (!op->hasKernelForDispatchKey(DispatchKey::CUDA) && !composites.count(name.name)) continue;
+    auto& kernel = op->operatorDef_->op.dispatchTable_[slot];
+    const auto role = kRoles.find(name.name);
+    operators[op->operatorDef_] = {kernel, role == kRoles.end() ? Role::kOrdinary : role->second};
+    kernel = c10::KernelFunction::makeFromBoxedFunction<&run>();
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace dry_run

@@ -1,0 +1,84 @@
+// Streams, events, graphs and kernels. Work is never queued, so it is always complete.
+#include <driver_types.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "card.h"
+
+namespace dry_run {
+namespace {
+
+std::mutex lock;
+auto& captures = *new std::unordered_map<void*, void*>;  // stream or event -> the graph that it is part of
+
+void* capture_of(void* handle) {
+  std::lock_guard guard(lock);
+  auto entry = captures.find(handle);
+  return entry == captures.end() ? nullptr : entry->second;
+}
+
+int join_capture(void* handle, void* graph) {
+  std::lock_guard guard(lock);
+  if (graph) captures[handle] = graph;
+  return kOk;
+}
+
+}  // namespace
+
+EXPORT int cudaStreamBeginCapture(void* stream) { return join_capture(stream, new_handle()); }
+EXPORT int cudaEventRecord(void* event, void* stream) { return join_capture(event, capture_of(stream)); }
+EXPORT int cudaEventRecordWithFlags(void* event, void* stream) { return cudaEventRecord(event, stream); }
+EXPORT int cudaStreamWaitEvent(void* stream, void* event) { return join_capture(stream, capture_of(event)); }
+
+EXPORT int cudaStreamEndCapture(void* stream, void** graph) {
+  *graph = capture_of(stream);
+  std::lock_guard guard(lock);
+  std::erase_if(captures, [&](const auto& entry) { return entry.second == *graph; });
+  return kOk;
+}
+
+EXPORT int cudaStreamIsCapturing(void* stream, int* status) {
+  return *status = capture_of(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone, kOk;
+}
+
+EXPORT int cudaStreamGetCaptureInfo(void* stream, int* status, void** id, void** graph) {
+  if (id) *id = capture_of(stream);
+  if (graph) *graph = capture_of(stream);
+  return cudaStreamIsCapturing(stream, status);
+}
+
+EXPORT int cudaStreamGetCaptureInfo_v2(void* stream, int* status, void** id, void** graph) {
+  return cudaStreamGetCaptureInfo(stream, status, id, graph);
+}
+
+EXPORT int cudaGraphGetNodes(void*, void*, size_t* count) { return *count = 1, kOk; }
+EXPORT int cudaStreamGetPriority(void*, int* priority) { return *priority = 0, kOk; }
+EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return *least = 0, *greatest = -5, kOk; }
+EXPORT int cudaEventElapsedTime(float* milliseconds) { return *milliseconds = 1, kOk; }  // callers divide by it
+EXPORT int cudaLaunchHostFunc(void*, void (*function)(void*), void* data) { return function(data), kOk; }
+
+EXPORT int cudaStreamAddCallback(void* stream, void (*function)(void*, int, void*), void* data) {
+  return function(stream, kOk, data), kOk;
+}
+
+EXPORT int cudaFuncGetAttributes(cudaFuncAttributes* attributes) {
+  // Field by field: the structure grows between releases.
+  attributes->sharedSizeBytes = attributes->constSizeBytes = attributes->localSizeBytes = 0;
+  attributes->maxThreadsPerBlock = 1024;
+  attributes->numRegs = 32;
+  attributes->ptxVersion = attributes->binaryVersion = card().major * 10 + card().minor;
+  attributes->maxDynamicSharedSizeBytes = card().shared_memory;
+  return kOk;
+}
+
+EXPORT int cuFuncGetAttribute(int* value, int which) {
+  constexpr int kMaxThreadsPerBlock = 0, kRegisters = 4;
+  return *value = which == kMaxThreadsPerBlock ? 1024 : which == kRegisters ? 32 : 0, kOk;
+}
+
+EXPORT int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks) { return *blocks = 2, kOk; }
+EXPORT int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 2, kOk; }
+EXPORT int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 2, kOk; }
+
+}  // namespace dry_run

@@ -1,0 +1,61 @@
+"""The cards that a dry run can pretend to be."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from line_memprof.errors import MemprofError
+
+MIB = 2**20
+MOST_CARDS = 64  # kMaxDevices in csrc/dry_run/card.h
+LARGEST_CAPACITY = 2**44  # so that all of a card fits in the host's address space
+
+
+@dataclasses.dataclass(frozen=True)
+class Card:
+    name: str
+    capacity: int
+    context_bytes: int  # what a fresh CUDA context takes
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_memory: int  # the most that one thread block may ask for
+
+    def with_capacity(self, capacity: int) -> Card:
+        """The same card with another amount of memory, of which the context takes at most half."""
+        if not 4 * MIB <= capacity <= LARGEST_CAPACITY:
+            raise MemprofError(f"A pretend GPU cannot have {capacity:,} bytes. Give --gpu-memory a size such as 24GiB.")
+        return dataclasses.replace(self, capacity=capacity, context_bytes=min(self.context_bytes, capacity // 2))
+
+    def to_environment(self, count: int) -> str:
+        """The form that csrc/dry_run/card.cpp reads."""
+        if count > MOST_CARDS:
+            raise MemprofError(f"A dry run has at most {MOST_CARDS} GPUs. Lower --gpu-count.")
+        figures = (count, self.capacity, self.context_bytes, *self.capability, self.multiprocessors, self.shared_memory)
+        return " ".join(map(str, (*figures, self.name)))
+
+
+# Only the H100's figures were read from a real card. The others' capacities and contexts are estimates.
+H100 = Card("NVIDIA H100 80GB HBM3", 85_017_493_504, 552_402_944, (9, 0), 132, 232_448)
+CARDS = {
+    "T4": Card("Tesla T4", 15_095 * MIB, 105 * MIB, (7, 5), 40, 65_536),
+    "L4": Card("NVIDIA L4", 22_488 * MIB, 190 * MIB, (8, 9), 58, 101_376),
+    "A10G": Card("NVIDIA A10G", 22_590 * MIB, 255 * MIB, (8, 6), 80, 101_376),
+    "A100-40GB": Card("NVIDIA A100-SXM4-40GB", 40_339 * MIB, 420 * MIB, (8, 0), 108, 166_912),
+    "A100-80GB": Card("NVIDIA A100-SXM4-80GB", 81_050 * MIB, 420 * MIB, (8, 0), 108, 166_912),
+    "RTX3090": Card("NVIDIA GeForce RTX 3090", 24_250 * MIB, 260 * MIB, (8, 6), 82, 101_376),
+    "RTX4090": Card("NVIDIA GeForce RTX 4090", 24_210 * MIB, 390 * MIB, (8, 9), 128, 101_376),
+    "H100": H100,
+    "H200": dataclasses.replace(H100, name="NVIDIA H200", capacity=143_155 * MIB),
+}
+
+
+def named(name: str) -> Card:
+    def plain(text: str) -> str:
+        return "".join(filter(str.isalnum, text.upper()))
+
+    for known, card in CARDS.items():
+        if plain(known) == plain(name):
+            return card
+    raise ValueError(
+        f"There is no card named {name!r}. Choose from {', '.join(CARDS)}, and add --gpu-memory to resize it"
+    )
