@@ -1,0 +1,41 @@
+"""The columns that show a line's bytes. A new field needs an entry here and nothing else."""
+
+from __future__ import annotations
+
+from line_memprof.data.schema import Line
+
+TITLES = {
+    "net": "Mem",
+    "peak": "Peak",
+    "allocated": "Allocated",
+    "freed": "Freed",
+    "reserved": "Reserved",
+    "at_peak": "At Peak",
+    "live": "Live",
+    "collected": "Collected",
+    "backward": "Backward",
+}
+ALWAYS_SHOWN = ("net", "peak")
+
+
+def field_named(name: str, *others: str) -> str:
+    field = name.strip().lower().replace("-", "_").replace(" ", "_")
+    field = "net" if field == "mem" else field
+    if field not in TITLES and field not in others:
+        raise ValueError(f"There is no column {name!r}. Choose from {', '.join((*TITLES, *others))}.")
+    return field
+
+
+def value(line: Line, device: str, field: str) -> int | None:
+    """Zero if nothing happened to the line on that device, None if the figure was not measured."""
+    if field == "hits":
+        return line["hits"]
+    memory = line["memory"].get(device)
+    if field == "backward" and "tensors" not in line:  # only `explain` records it
+        return None
+    return memory.get(field, 0 if memory["freed"] is not None else None) if memory else 0  # type: ignore[return-value]
+
+
+def total(lines: list[Line], device: str, field: str) -> int:
+    values = [value(line, device, field) or 0 for line in lines]
+    return max(values, default=0) if field == "peak" else sum(values)

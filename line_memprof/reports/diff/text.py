@@ -1,0 +1,66 @@
+"""A comparison, for the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from line_memprof.reports.diff.comparison import UNOWNED, Comparison, LineChange, notices, place_of, sections, verdict
+from line_memprof.reports.places import clipped, short_path
+from line_memprof.reports.terminal import Styled, Terminal
+from line_memprof.sizes import Unit, readable
+
+_SOURCE_WIDTH = 70
+
+
+def write(comparison: Comparison, terminal: Terminal, unit: Unit | None, top: int) -> None:
+    for notice in notices(comparison):
+        terminal.line(Styled(notice, "yellow"))
+    terminal.line(f"Old: {short_path(comparison['old']['path'])}")
+    terminal.line(f"New: {short_path(comparison['new']['path'])}")
+    if not comparison["devices"]:
+        terminal.line("Neither profile has figures for any device.")
+    for device in comparison["devices"]:
+        terminal.line()
+        _write_device(comparison, device, terminal, unit.text if unit else readable, top)
+
+
+def _write_device(
+    comparison: Comparison, device: str, terminal: Terminal, size: Callable[[int | None], str], top: int
+) -> None:
+    def signed(change: int | None) -> str:
+        return "?" if change is None else "+" * (change > 0) + size(change) if change else ""
+
+    def where(line: LineChange) -> list[str]:
+        return [place_of(line), clipped(line["source"], _SOURCE_WIDTH)]
+
+    figures = comparison["devices"][device]
+    change = figures["peak"]["change"]
+    colour = "bold" if not change else "red" if change > 0 else "green"
+    terminal.line(Styled(f"{device}: the peak {verdict(figures['peak'])}", colour))
+    for field, title in (("peak", "peak"), ("peak_reserved", "reserved"), ("end", "at the end")):
+        terminal.line(f"{title:>12}: {size(figures[field]['old'])} -> {size(figures[field]['new'])}")
+
+    owners, others = sections(comparison, device)
+    rows = []
+    for line in owners[:top]:
+        owned = line["memory"]["at_peak"]
+        rows.append([signed(owned["change"]), size(owned["old"]), size(owned["new"]), *where(line)])
+    if rest := owners[top:]:
+        total = sum(line["memory"]["at_peak"]["change"] or 0 for line in rest)
+        rows.append([signed(total), "", "", "", f"{len(rest)} more (see --top)"])
+    for field, title in UNOWNED.items():
+        if (unowned := figures[field])["change"]:
+            rows.append([signed(unowned["change"]), size(unowned["old"]), size(unowned["new"]), "", title])
+    if rows:
+        terminal.line()
+        terminal.line("Bytes held at the peak. The changes add up to the peak's:")
+        terminal.table(["Change", "Old", "New", "Line", "Line Contents"], rows, left=2)
+
+    if others:
+        terminal.line()
+        terminal.line(f"Changes on other lines, callees included ({len(others[:top])} of {len(others)}):")
+        rows = [
+            [signed(line["memory"]["peak"]["change"]), signed(line["memory"]["net"]["change"]), *where(line)]
+            for line in others[:top]
+        ]
+        terminal.table(["Peak", "Mem", "Line", "Line Contents"], rows, left=2)

@@ -1,0 +1,113 @@
+"""Text for what explains the figures: out-of-memory errors, findings, kinds, modules and the gap to nvidia-smi."""
+
+from __future__ import annotations
+
+import textwrap
+
+from line_memprof.data.profile import Profile
+from line_memprof.data.schema import Finding, OutOfMemory, Place, Tensor
+from line_memprof.reports.places import clipped, line_key, short_path, short_place
+from line_memprof.reports.terminal import Styled, Terminal
+from line_memprof.sizes import Unit, readable
+
+WIDTH = 100
+_MOST_MODULES = 25
+
+
+def write_line(lead: str, place: Place, source: str, terminal: Terminal) -> None:
+    name = short_place(place)
+    terminal.line(lead, Styled(name, "cyan"), "  ", clipped(source, max(WIDTH - len(lead) - len(name) - 2, 40)))
+
+
+def write_out_of_memory(profile: Profile, terminal: Terminal, most_holders: int = 10) -> None:
+    """The fatal error in full. Caught ones get a line, or the last of them in full if `most_holders` allows."""
+    errors = profile.document["ooms"]
+    fatal = [error for error in errors if error["fatal"]]
+    if caught := [error for error in errors if not error["fatal"]]:
+        count = sum(error["count"] for error in caught)
+        terminal.line(
+            Styled(
+                f"The program caught {count} out-of-memory error{'s' * (count > 1)}; the last {_request(caught[-1])}.",
+                "yellow",
+            )
+        )
+    sources = {line_key(line): line["source"] for line in profile.document["lines"]} if errors else {}
+    for error in fatal or caught[-1:] * (most_holders > 8):
+        if error["fatal"]:
+            terminal.line(Styled(f"Out of memory: {_request(error)}.", "red"))
+        figures = (f"{readable(error[field])} {field}" for field in ("allocated", "reserved", "free"))
+        terminal.line(f"Then {', '.join(figures)}." + " Held by:" * bool(error["allocated"]))
+        shown = error["holders"][:most_holders]
+        last_via = None
+        for holder in shown:
+            write_line(f"{readable(holder['bytes']):>11}  ", holder, sources.get(line_key(holder), ""), terminal)
+            if (via := holder["via"]) and via != last_via:
+                write_line(f"{'from':>17} ", via, sources.get(line_key(via), ""), terminal)
+            last_via = via
+        rest = {
+            "other lines": error["allocated"] - error["unowned"] - sum(one["bytes"] for one in shown),
+            "no profiled line": error["unowned"],
+        }
+        for text, size in rest.items():
+            if size:
+                terminal.line(f"{readable(size):>11}  ", Styled(text, "dim"))
+    if errors:
+        terminal.line()
+
+
+def _request(error: OutOfMemory) -> str:
+    where = f"at {short_path(error['file'])}:{error['lineno']}" if error["file"] else "outside profiled lines"
+    where += f", called from {short_place(error['via'])}" if error["via"] else ""
+    return f"asked for {readable(error['requested'])} on {error['device']}, {where}"
+
+
+def write_findings(findings: list[Finding], terminal: Terminal, most: int | None = None) -> None:
+    for finding in findings[:most]:
+        terminal.line(
+            Styled(f"{finding['kind'].capitalize()} at ", "yellow"),
+            Styled(short_place(finding), "cyan"),
+            f" ({readable(finding['bytes'])})",
+        )
+        for row in textwrap.wrap(finding["message"], WIDTH - 2, break_long_words=False, break_on_hyphens=False):
+            terminal.line("  ", row)
+    if rest := findings[len(findings[:most]) :]:
+        terminal.line(Styled(f"{len(rest)} more finding{'s' * (len(rest) > 1)}: see `memprof view`.", "dim"))
+
+
+def device_notes(profile: Profile, name: str) -> list[str]:
+    device, notes = profile.document["devices"][name], []
+    if kinds := device.get("at_peak_kinds"):
+        notes.append("at the peak: " + ", ".join(f"{readable(size)} {kind}" for kind, size in kinds.items() if size))
+    if footprint := device.get("footprint"):
+        notes.append(
+            f"nvidia-smi at the end: {readable(footprint['used'])} = {readable(footprint['allocated'])} allocated + "
+            f"{readable(footprint['cached'])} cached + {readable(footprint['outside'])} outside the allocator"
+        )
+    return notes
+
+
+def tensor_text(tensor: Tensor) -> str:
+    source = f"{tensor['input_dtype']} -> " if tensor["input_dtype"] not in (None, tensor["dtype"]) else ""
+    return f"{tensor['op']} {source}{tensor['dtype']}[{','.join(map(str, tensor['shape']))}]"
+
+
+def write_modules(profile: Profile, terminal: Terminal, unit: Unit) -> None:
+    modules = [one for one in profile.document.get("modules", []) if one["peak"] or one["net"]]
+    if not modules:
+        return
+    leading = {id(one) for one in sorted(modules, key=lambda one: (-one["at_peak"], -one["peak"]))[:_MOST_MODULES]}
+    peaks = {name: device["peak"] for name, device in profile.document["devices"].items()}
+    rows = [
+        [
+            str(one["calls"]),
+            *(unit.number(size) if size else "" for size in (one["net"], one["peak"], one["at_peak"])),
+            f"{100 * one['at_peak'] / (peaks.get(one['device']) or 1):.1f}" if one["at_peak"] else "",
+            one["device"],
+            f"{one['name']} ({one['type']})",
+        ]
+        for one in modules
+        if id(one) in leading
+    ]
+    terminal.line(f"Modules, in {unit.name}: the {len(rows)} of {len(modules)} that own most of the peak.")
+    terminal.table(["Calls", "Mem", "Peak", "At Peak", "% Peak", "Device", "Module"], rows, left=2)
+    terminal.line()

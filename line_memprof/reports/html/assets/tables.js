@@ -1,0 +1,92 @@
+// Sortable tables of functions, modules and lines. A column is {title, value(row)}, with `cell(row)` if it is not bytes.
+
+const FIRST_ROWS = 12;
+const MORE_ROWS = 200;
+
+function drawTable(id, rows, columns) {
+  const section = byId(id), filter = section.querySelector("input"), holder = section.querySelector(".rows");
+  section.hidden = !rows.length;
+  const cache = [], valuesIn = at => cache[at] ??= rows.map(row => columns[at].value(row));
+  const most = columns.map((column, at) => column.field ? largest(valuesIn(at)) : 0);
+  const ranked = ["at_peak", "peak", "net"].map(field => columns.findIndex(column => column.field === field));
+  let sorted = ranked.find(at => most[at]) ?? ranked.at(-1), descending = true, limit = FIRST_ROWS;
+
+  // Compares rows by their indexes. Peak settles ties.
+  function order() {
+    const values = valuesIn(sorted), peaks = valuesIn(ranked[1]), sign = descending ? -1 : 1;
+    const compare = columns[sorted].isText ? NATURAL.compare : (a, b) => a - b;
+    return (one, other) => sign * compare(values[one], values[other]) || peaks[other] - peaks[one];
+  }
+
+  function heading(column, at) {
+    const onclick = () => {
+      descending = at === sorted ? !descending : !column.isText;
+      sorted = at;
+      draw();
+      holder.querySelectorAll("th button")[at].focus();
+    };
+    return el(column.isText ? "th" : column.field ? "th.figure.barred" : "th.figure",
+      { "aria-sort": at === sorted ? (descending ? "descending" : "ascending") : null }, el("button", { onclick }, column.title));
+  }
+
+  function showMore() {
+    const before = limit;
+    limit += MORE_ROWS;
+    draw();
+    holder.querySelector("tbody").children[before].querySelector("a")?.focus({ preventScroll: true });
+  }
+
+  function draw() {
+    const wanted = filter.value.trim().toLowerCase();
+    const matches = row => !wanted || columns.some((column, at) => column.isText && valuesIn(at)[row].toLowerCase().includes(wanted));
+    const found = [...rows.keys()].filter(matches).sort(order());
+    show(holder,
+      el("table", el("thead", el("tr", columns.map(heading))),
+        el("tbody", found.slice(0, limit).map(row => el("tr", columns.map((column, at) =>
+          column.cell ? column.cell(rows[row]) : figureCell(valuesIn(at)[row], column.field, most[at])))))),
+      !found.length && el("p.empty", "Nothing matches."),
+      found.length > limit && el("button", { onclick: showMore }, `Show more (${count(found.length - limit)} left)`));
+  }
+
+  filter.oninput = draw;
+  draw();
+}
+
+const NATURAL = new Intl.Collator("en", { numeric: true });
+
+function textColumn(title, value, content = value, classes = "") {
+  return { title, value, isText: true, cell: row => el(`td.wide${classes}`, { title: value(row) }, content(row)) };
+}
+
+const countColumn = (title, value) => ({ title, value, cell: row => el("td.figure", count(value(row))) });
+const byteColumns = (fields, value) => fields.map(field => ({ title: data.titles[field], field, value: row => value(row, field) }));
+
+function heaviestLine(func) {
+  const weight = line => figure(line, "at_peak") || (figure(line, "peak") ?? figure(line, "net")) / 2 ** 50;
+  return func.lines.reduce((best, line) => weight(line) > weight(best) ? line : best, func.lines[0]);
+}
+
+function drawTables() {
+  const { profile, deviceName } = view;
+  const isHere = line => deviceName in line.memory;
+  const fields = ["net", "peak", "at_peak", "live"];
+  if (profile.lines.some(line => isHere(line) && figure(line, "backward"))) fields.push("backward");
+
+  drawTable("functions", profile.functions.filter(func => func.lines.length), [
+    textColumn("Function", func => func.name, func => link(heaviestLine(func), "", func.name)),
+    textColumn("File", func => `${func.file.name}:${func.first_line}`, undefined, ".where"),
+    ...byteColumns(fields, (func, field) => total(func.lines, field)),
+  ]);
+  drawTable("modules", profile.modules.filter(module => module.device === deviceName), [
+    textColumn("Module", module => module.name),
+    textColumn("Type", module => module.type, undefined, ".where"),
+    countColumn("Calls", module => module.calls),
+    ...byteColumns(["net", "peak", "at_peak"], (module, field) => module[field]),
+  ]);
+  drawTable("lines", profile.lines.filter(isHere), [
+    textColumn("Line", line => shortLabel(placeOf(line)), line => link(line, "", shortLabel(placeOf(line))), ".place"),
+    textColumn("Source", line => plainText(line.text), line => code(line.text)),
+    countColumn("Hits", line => line.hits),
+    ...byteColumns(fields, figure),
+  ]);
+}

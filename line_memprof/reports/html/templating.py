@@ -1,0 +1,41 @@
+"""Fills templates. Every value is escaped, and characters that would reorder or hide text are spelt out."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from line_memprof import __version__
+from line_memprof.reports.places import short_path, short_place
+from line_memprof.reports.terminal import inert
+from line_memprof.sizes import readable
+
+
+def render(template: str, **values: Any) -> str:
+    """ASCII, so that it reads the same whatever encoding a pipe or a server claims for it."""
+    return _environment().get_template(template).render(values).encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _assets(*names: str) -> Markup:
+    folder = resources.files(__package__) / "assets"
+    return Markup("\n".join((folder / name).read_text(encoding="ascii") for name in names))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: inert(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals.update(assets=_assets, version=__version__)
+    environment.filters.update(readable=readable, short_path=short_path, short_place=short_place)
+    return environment

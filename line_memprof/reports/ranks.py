@@ -1,0 +1,109 @@
+"""Several profiles side by side: the worst, and the lines on which they differ. They are never summed."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from line_memprof.data.profile import Profile
+from line_memprof.data.schema import Line
+from line_memprof.reports import columns, summary
+from line_memprof.reports.options import Options
+from line_memprof.reports.owners import fullest_device
+from line_memprof.reports.places import LineKey, clipped, line_key, short_path, short_place
+from line_memprof.reports.terminal import Styled, Terminal
+from line_memprof.sizes import readable
+
+Profiles = dict[str, Profile]  # by path
+
+_MOST_COLUMNS = 4
+_MOST_LISTED = 6
+_DIFFERING_LINES = 15
+
+
+def labels(paths: list[str]) -> dict[str, str]:
+    """`rank3` where that tells the files apart, else the path; in natural order."""
+    ordered = sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path))
+    tags = [re.findall(r"\.((?:rank|pid)\d+)\b", os.path.basename(path)) for path in ordered]
+    names = [tag[-1] if tag else short_path(path) for tag, path in zip(tags, ordered, strict=True)]
+    return dict(zip(ordered, names if len(set(names)) == len(names) else map(short_path, ordered), strict=True))
+
+
+def _peak(profile: Profile) -> int | None:
+    device = fullest_device(profile)
+    return profile.document["devices"][device]["peak"] if device else 0 if profile.document["measured"] else None
+
+
+def worst(profiles: Profiles) -> tuple[str, Profile]:
+    path = max(labels(list(profiles)), key=lambda one: _peak(profiles[one]) or 0)
+    return path, profiles[path]
+
+
+def write_overview(profiles: Profiles, terminal: Terminal) -> None:
+    names = labels(list(profiles))
+    by_peak = sorted(names, key=lambda path: -(_peak(profiles[path]) or 0))
+    rows = []
+    for path in by_peak if len(by_peak) <= _MOST_LISTED else [*by_peak[: _MOST_LISTED - 2], "", by_peak[-1]]:
+        if not path:
+            rows.append(["...", "", f"{len(by_peak) - _MOST_LISTED + 1} more"])
+            continue
+        marks = ["dry run"] * profiles[path].document["dry_run"] + ["has warnings"] * bool(profiles[path].warnings)
+        marks += ["ran out of memory"] * bool(profiles[path].document["ooms"])
+        name = names[path] + (f" ({', '.join(marks)})" if marks else "")
+        rows.append([readable(_peak(profiles[path])), fullest_device(profiles[path]) or "", name])
+    terminal.table(["Peak", "Device", "Profile"], rows, left=2)
+    path, profile = worst(profiles)
+    terminal.line()
+    terminal.line(Styled(f"Worst of {len(profiles)}: {names[path]} ({short_path(path)})", "bold"))
+    summary.write(profile, terminal, rows=11)
+
+
+def write(profiles: Profiles, terminal: Terminal, options: Options) -> None:
+    write_overview(profiles, terminal)
+    terminal.line()
+    names = labels(list(profiles))
+    fields = [options.sort] if options.sort else ["at_peak", "net", "peak"]
+    differences = _differences([profiles[path] for path in names], fields)
+    if not differences:
+        terminal.line("No line differs between these profiles.")
+        return
+
+    side_by_side = len(names) <= _MOST_COLUMNS
+    rows = []
+    for line, field, values in differences[: options.top or _DIFFERING_LINES]:
+        number = str if field == "hits" else options.unit.number
+        if side_by_side:
+            figures = [*map(number, values)]
+        else:
+            highest = list(names.values())[values.index(max(values))]
+            figures = [*map(number, (min(values), sorted(values)[len(values) // 2], max(values))), highest]
+        rows.append([columns.TITLES.get(field, "Hits"), *figures, short_place(line), clipped(line["source"], 60)])
+    terminal.line(Styled(f"Lines that differ, in {options.unit.name} ({len(rows)} of {len(differences)}):", "bold"))
+    titles = list(names.values()) if side_by_side else ["Lowest", "Median", "Highest", "On"]
+    terminal.table(["Figure", *titles, "Line", "Line Contents"], rows, left=2)
+
+
+def _differences(profiles: list[Profile], fields: list[str]) -> list[tuple[Line, str, list[int]]]:
+    """For each line, the first of `fields` on which the profiles' fullest devices differ. Widest gap first."""
+    seen: dict[LineKey, tuple[Line, list[Line | None]]] = {}
+    devices = [fullest_device(profile) or "" for profile in profiles]
+    for at, profile in enumerate(profiles):
+        for line in profile.document["lines"]:
+            if line["memory"] or "hits" in fields:
+                key = line_key(line)
+                if key not in seen:
+                    seen[key] = line, [None] * len(profiles)
+                seen[key][1][at] = line
+    # A figure that some profile did not measure cannot be compared.
+    if any(_peak(profile) is None for profile in profiles):
+        fields = [field for field in fields if field in ("net", "hits")]
+    found = []
+    for line, versions in seen.values():
+        for field in fields:
+            values = [
+                (one and columns.value(one, device, field)) or 0 for one, device in zip(versions, devices, strict=True)
+            ]
+            if min(values) != max(values):
+                found.append((line, field, values))
+                break
+    return sorted(found, key=lambda entry: min(entry[2]) - max(entry[2]))

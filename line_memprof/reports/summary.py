@@ -1,0 +1,86 @@
+"""One screen: each device's peak, and the lines that own it."""
+
+from __future__ import annotations
+
+from line_memprof.data.profile import Profile
+from line_memprof.reports import columns, explanations
+from line_memprof.reports.explanations import write_line
+from line_memprof.reports.owners import Owner, peak_owners
+from line_memprof.reports.terminal import Styled, Terminal
+from line_memprof.reports.text import write_notices
+from line_memprof.sizes import readable
+
+_ROWS = 20
+_MOST_OWNERS = 8
+_MOST_FINDINGS = 2
+
+
+def write(profile: Profile, terminal: Terminal, *, notices: bool = True, rows: int = _ROWS) -> None:
+    """Without `notices`, only the devices: for the end of a report that has said the rest."""
+    devices, findings = profile.document["devices"], profile.document["findings"] if notices else []
+    ran_out = notices and any(error["fatal"] for error in profile.document["ooms"])
+    if notices:
+        write_notices(profile, terminal)
+        explanations.write_out_of_memory(profile, terminal, _MOST_OWNERS)
+    rows -= 4 * len(findings[:_MOST_FINDINGS])
+    # Every device has its heading. With many, only the fullest have room for their owners.
+    by_peak = sorted(devices, key=lambda name: -(devices[name]["peak"] or 0))
+    detailed = by_peak[: max((rows - len(devices)) // 5, 1)]
+    for name in devices:
+        terminal.line(Styled(_heading(profile, name), "bold"))
+        if name in detailed:
+            notes = explanations.device_notes(profile, name)
+            if not ran_out:  # its holders have just been listed
+                _write_owners(profile, name, (rows - len(devices)) // len(detailed) - len(notes), terminal)
+            for note in notes:
+                terminal.line("  ", note)
+    explanations.write_findings(findings, terminal, _MOST_FINDINGS)
+
+
+def write_briefly(profile: Profile, terminal: Terminal) -> None:
+    explanations.write_out_of_memory(profile, terminal, _MOST_OWNERS)
+    for name in profile.document["devices"]:
+        terminal.line(_heading(profile, name), " (dry run)" * profile.document["dry_run"])
+
+
+def _heading(profile: Profile, name: str) -> str:
+    device = profile.document["devices"][name]
+    peak, reserved, end = (readable(device[field]) for field in ("peak", "peak_reserved", "end"))
+    return f"{name}: peak {peak} allocated, {reserved} reserved; {end} allocated at the end"
+
+
+def _write_owners(profile: Profile, name: str, rows: int, terminal: Terminal) -> None:
+    device = profile.document["devices"][name]
+    if device["peak"] is None:
+        grown = [Owner(line, columns.value(line, name, "net") or 0, None) for line in profile.document["lines"]]
+        for owner in sorted((one for one in grown if one.bytes > 0), key=lambda one: -one.bytes)[
+            : min(rows, _MOST_OWNERS)
+        ]:
+            write_line(f"{readable(owner.bytes):>11} net  ", owner.line, owner.line["source"], terminal)
+        return
+
+    def share(size: int) -> str:
+        return f"{readable(size):>11} {size / (device['peak'] or 1):>4.0%}  "
+
+    owners = peak_owners(profile, name)
+    unowned = {
+        "allocated outside profiled lines": device["at_peak_unprofiled"],
+        "allocated while the profiler was off": device["at_peak_older"],
+    }
+    rows -= 1 + sum(map(bool, unowned.values()))
+    shown = 0
+    for owner in owners[:_MOST_OWNERS]:
+        rows -= 2 if owner.via else 1
+        if shown and (rows < 0 or owner.bytes < device["peak"] / 1000):
+            break
+        shown += 1
+        write_line(share(owner.bytes), owner.line, owner.line["source"], terminal)
+        if owner.via:
+            write_line(f"{'from':>22} ", owner.via, owner.via["source"], terminal)
+    if rest := owners[shown:]:
+        terminal.line(
+            share(sum(owner.bytes for owner in rest)), Styled(f"{len(rest)} more line{'s' * (len(rest) > 1)}", "dim")
+        )
+    for text, size in unowned.items():
+        if size:
+            terminal.line(share(size), Styled(text, "dim"))

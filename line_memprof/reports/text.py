@@ -1,0 +1,172 @@
+"""A table for each function and device: the source, with its figures beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from line_memprof.data.profile import Profile, key_of
+from line_memprof.data.schema import Function, Line
+from line_memprof.reports import columns, explanations
+from line_memprof.reports.options import Options
+from line_memprof.reports.places import short_place
+from line_memprof.reports.selection import ranked_rows
+from line_memprof.reports.terminal import Styled, Terminal
+from line_memprof.sizes import readable
+
+DRY_RUN_NOTICE = "DRY RUN: these figures come from torch's allocator on a pretend GPU. No GPU was used."
+_LONGEST_IDLE_RUN = 8
+
+
+class Table(NamedTuple):
+    function: Function
+    lines: list[Line]
+    device: str  # empty if the function used none
+
+    def total(self, field: str) -> int:
+        return columns.total(self.lines, self.device, field)
+
+
+def write(profile: Profile, terminal: Terminal, options: Options) -> None:
+    write_notices(profile, terminal)
+    chosen = tables(profile, options)
+    if options.details:
+        for table in chosen:
+            _write_table(table, profile, terminal, options)
+        explanations.write_modules(profile, terminal, options.unit)
+        explanations.write_out_of_memory(profile, terminal)
+        explanations.write_findings(profile.document["findings"], terminal)
+    if options.summarize:
+        for table in chosen:
+            function, total = table.function, _total_text(table, profile, options)
+            where = f" - {table.device}" if len(profile.document["devices"]) > 1 and table.device else ""
+            terminal.line(f"{total:>16} - {function['file']}:{function['first_line']} - {function['name']}{where}")
+
+
+def write_notices(profile: Profile, terminal: Terminal) -> None:
+    notices = [DRY_RUN_NOTICE] * profile.document["dry_run"] + [f"Warning: {text}" for text in profile.warnings]
+    for notice in notices:
+        terminal.line(Styled(notice, "yellow"))
+    if notices:
+        terminal.line()
+
+
+def tables(profile: Profile, options: Options) -> list[Table]:
+    found = []
+    for function in profile.document["functions"]:
+        lines = profile.lines_by_function[key_of(function)]
+        used = [name for name in profile.document["devices"] if any(name in line["memory"] for line in lines)]
+        if used or not options.strip_zeros:
+            found += [Table(function, lines, device) for device in used or [""]]
+    if field := options.sort:
+        found.sort(key=lambda table: table.total(field), reverse=not options.ascending)
+    return found
+
+
+def write_top_lines(profile: Profile, terminal: Terminal, options: Options) -> None:
+    """One table of the leading lines, whatever their functions."""
+    write_notices(profile, terminal)
+    extra = _extra_fields(options, "at_peak" if options.sort in (None, "hits") else str(options.sort))
+    fields = [*columns.ALWAYS_SHOWN, *extra]
+    rows = [
+        [
+            str(line["hits"]),
+            *(
+                _size(columns.value(line, device, field) if profile.document["measured"] else None, options)
+                for field in fields
+            ),
+            device,
+            short_place(line),
+            line["source"],
+        ]
+        for line, device in ranked_rows(profile, options)
+    ]
+    terminal.line(f"Memory is in {options.unit.name}.")
+    terminal.table(
+        ["Hits", *(columns.TITLES[field] for field in fields), "Device", "Line", "Line Contents"], rows, left=3
+    )
+
+
+def _extra_fields(options: Options, *further: str) -> list[str]:
+    fields = dict.fromkeys(map(columns.field_named, (*further, *options.columns)))
+    return [field for field in fields if field not in columns.ALWAYS_SHOWN]
+
+
+def _size(value: float | None, options: Options) -> str:
+    return "?" if value is None else options.unit.number(value) if value else ""
+
+
+def _total_text(table: Table, profile: Profile, options: Options) -> str:
+    return options.unit.text(table.total("net") if profile.document["measured"] else None)
+
+
+def _write_table(table: Table, profile: Profile, terminal: Terminal, options: Options) -> None:
+    function = table.function
+    terminal.line(Styled(f"Total memory: {_total_text(table, profile, options)}", "bold"))
+    terminal.line(f"File: {function['file']}")
+    terminal.line(f"Function: {function['name']} at line {function['first_line']}")
+    if table.device:
+        terminal.line(f"Device: {table.device}")
+    if function["compiled"]:
+        terminal.line("Compiled by torch.compile: its lines do not run one by one.")
+    terminal.line()
+
+    extra = _extra_fields(options, *["backward"] * bool(table.total("backward")))
+    notes = {line["lineno"]: _notes(line, table.device) for line in table.lines}
+    titles = ["Line #", "Hits", "Mem", "Per Hit", "% Mem", "Peak", *(columns.TITLES[field] for field in extra)]
+    gained = sum(max(columns.value(line, table.device, "net") or 0, 0) for line in table.lines)
+    cells = {line["lineno"]: _cells(line, table.device, gained, extra, options) for line in table.lines}
+    if not profile.document["measured"]:
+        cells = {number: [*row[:2], *["?"] * (len(titles) - 2)] for number, row in cells.items()}
+    least = [6, 9, 11, 10, 7, *[10] * (1 + len(extra))]
+    widths = [max(floor, *(len(row[at]) for row in (titles, *cells.values()))) for at, floor in enumerate(least)]
+
+    def figures(row: list[str]) -> str:
+        return " ".join(cell.rjust(width) for cell, width in zip(row + [""] * len(widths), widths, strict=False)) + "  "
+
+    header = figures(titles) + "Line Contents"
+    terminal.line(Styled(header, "bold"))
+    terminal.line("=" * len(header))
+    highest = max(table.lines, key=lambda line: columns.value(line, table.device, "peak") or 0, default=None)
+    notable = highest["lineno"] if highest and table.total("peak") else None
+    for number, source in source_rows(table):
+        row = cells.get(number or 0, [str(number or "")])
+        terminal.line(
+            Styled(figures(row), "red" if number and number == notable else None),
+            source,
+            Styled(notes.get(number or 0, ""), "dim"),
+        )
+    terminal.line()
+
+
+def _notes(line: Line, device: str) -> str:
+    notes = [explanations.tensor_text(one) for one in line.get("tensors", []) if one["device"] == device][:1]
+    if collected := columns.value(line, device, "collected"):
+        notes.append(f"{readable(collected)} freed by the cycle collector")
+    return f"    <- {'; '.join(notes)}" if notes else ""
+
+
+def _cells(line: Line, device: str, gained: int, extra: list[str], options: Options) -> list[str]:
+    net, hits = columns.value(line, device, "net") or 0, line["hits"]
+    return [
+        str(line["lineno"]),
+        str(hits or ("compiled" if line["compiled"] else "")),
+        _size(net, options),
+        _size(net / hits, options) if hits else "",
+        f"{100 * net / gained:.1f}" if net and gained else "",
+        *(_size(columns.value(line, device, field), options) for field in ("peak", *extra)),
+    ]
+
+
+def source_rows(table: Table) -> Iterator[tuple[int | None, str]]:
+    """Line numbers and text. A module's table leaves out long stretches that did not run there: its functions."""
+    function = table.function
+    ran = {line["lineno"] for line in table.lines}
+    text = dict(enumerate(function["source"], start=function["source_start"]))
+    for has_run, group in groupby(sorted({*text, *ran}), ran.__contains__):
+        numbers = list(group)
+        if not has_run and function["name"] == "<module>" and len(numbers) > _LONGEST_IDLE_RUN:
+            yield None, "..."
+        else:
+            yield from ((number, text.get(number, "")) for number in numbers)
