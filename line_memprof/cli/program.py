@@ -1,0 +1,120 @@
+"""Runs a script, a module or a command as `python` would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.machinery
+import linecache
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, ModuleType, TracebackType
+from typing import Any, Literal
+
+from line_memprof.cli.modules import find_module, module_names
+from line_memprof.errors import MemprofError, did_you_mean
+from line_memprof.tracing import origins
+
+
+@dataclass
+class Program:
+    kind: Literal["script", "module", "command"]
+    target: str
+    arguments: list[str]
+
+    @property
+    def name(self) -> str:
+        return "command" if self.kind == "command" else self.target
+
+    @property
+    def _is_archive(self) -> bool:
+        """A folder or a zip file, with a `__main__.py`."""
+        return self.kind == "script" and pkgutil.get_importer(self.target) is not None
+
+    def set_import_path(self) -> None:
+        if self._is_archive:
+            first = os.path.abspath(self.target)
+        else:
+            first = {"script": os.path.dirname(os.path.realpath(self.target)), "module": os.getcwd(), "command": ""}[
+                self.kind
+            ]
+        if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+            sys.path[0] = first
+        elif self._is_archive:
+            sys.path.insert(0, first)
+
+    def main_file(self) -> str | None:
+        """The source that will be `__main__`. Raises if there is plainly nothing to run."""
+        if self.kind == "module":
+            top = self.target.partition(".")[0]
+            if find_module(top) is None:
+                raise MemprofError(f"There is no module named {top!r}. {did_you_mean(top, module_names(None))}")
+            spec = find_module(f"{self.target}.__main__") or find_module(self.target)
+            return spec.origin if spec else None
+        if self.kind == "command":
+            return None
+        if not os.access(self.target, os.R_OK):
+            if os.path.exists(self.target):
+                raise MemprofError(f"Cannot run {self.target}: permission denied. Make it readable.")
+            near = [*map(str, Path(self.target).parent.glob("*.py")), "view", "diff", "doctor"]
+            raise MemprofError(f"Cannot run {self.target}: there is no such file. {did_you_mean(self.target, near)}")
+        return os.path.join(self.target, "__main__.py") if self._is_archive else self.target
+
+    def run(self, on_command: Callable[[CodeType], None]) -> None:
+        main = ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=importlib.machinery.BuiltinImporter)
+        self._launcher = sys.modules["__main__"]  # its frames are still running
+        sys.modules["__main__"] = main
+        sys.argv = [{"script": self.target, "module": "-m", "command": "-c"}[self.kind], *self.arguments]
+        try:
+            if self.kind == "command":
+                code = compile(self.target, "<string>", "exec", dont_inherit=True)
+                if sys.version_info >= (3, 13):  # its tracebacks show a command's source
+                    linecache.cache["<string>"] = (len(self.target), None, self.target.splitlines(True), "<string>")
+                on_command(code)
+                exec(code, vars(main))
+            elif self.kind == "module" or self._is_archive:
+                # What the interpreter itself calls for these.
+                runpy._run_module_as_main(*((self.target,) if self.kind == "module" else ("__main__", False)))  # type: ignore[attr-defined]
+            else:
+                exec(self._load_script(main), vars(main))
+        except SystemExit:
+            raise
+        except BaseException as error:
+            _hide_our_frames(error)
+            raise
+
+    def _load_script(self, main: ModuleType) -> CodeType:
+        path = os.path.join(os.getcwd(), self.target)
+        is_bytecode = path.endswith(".pyc")
+        loader = importlib.machinery.SourcelessFileLoader if is_bytecode else importlib.machinery.SourceFileLoader
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader("__main__", path))
+        with open(path, "rb") as file:
+            code = pkgutil.read_code(file) if is_bytecode else None
+            return code or compile(file.read(), path, "exec", dont_inherit=True)
+
+
+def _hide_our_frames(error: BaseException) -> None:
+    """The interpreter still reports the error and sets the exit status, but it shows the program's frames only."""
+    kept: list[TracebackType] = []
+    entry = error.__traceback__
+    while entry is not None:
+        if not origins.is_ours(os.path.realpath(entry.tb_frame.f_code.co_filename)):
+            kept.append(entry)
+        entry = entry.tb_next
+    trimmed = None
+    for entry in reversed(kept):
+        entry.tb_next, trimmed = trimmed, entry
+    hook = sys.excepthook
+
+    def report(kind: type[BaseException], value: BaseException, traceback: TracebackType | None) -> Any:
+        sys.excepthook = hook
+        if value is error:
+            value.__traceback__ = sys.last_traceback = traceback = trimmed
+        return hook(kind, value, traceback)
+
+    sys.excepthook = report

@@ -1,0 +1,164 @@
+"""`memprof [options] {script | -m module | -c code} [args...]`"""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType
+
+import line_memprof
+from line_memprof import dry_run
+from line_memprof.boot import RUN_VARIABLE, reach_children
+from line_memprof.cli import targets
+from line_memprof.cli.arguments import Parser, comma_separated, explained, positive
+from line_memprof.cli.program import Program
+from line_memprof.dry_run import cards
+from line_memprof.errors import MemprofError
+from line_memprof.session import outputs
+from line_memprof.session.session import Session
+from line_memprof.session.settings import Settings, default_output
+from line_memprof.sizes import parse_size
+from line_memprof.tracing.code_objects import nested_code
+from line_memprof.tracing.watchlist import Region
+
+_OTHER_COMMANDS = """other commands:
+  memprof view FILE...    show saved profiles
+  memprof diff OLD NEW    show what a change did to the peak
+  memprof doctor          compile the native parts and check them"""
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "memprof",
+        "Run a Python program and record the CUDA memory of each line.\n"
+        "By default, every line outside the standard library and torch is profiled.",
+        "memprof [options] {script | -m module | -c code} [args...]",
+        _OTHER_COMMANDS,
+    )
+    add = parser.add_argument
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("-m", dest="kind", action="store_const", const="module", help="run a module")
+    kinds.add_argument("-c", dest="kind", action="store_const", const="command", help="run a string of code")
+    add("-l", "--line-by-line", action="store_true", help="profile only functions marked @profile")
+    add(
+        "-p",
+        "--prof-mod",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="profile marked functions, and these modules, packages, classes, functions or paths (commas, repeats)",
+    )
+    add("-o", "--outfile", metavar="FILE", help="where to save (default: <script>.memprof)")
+    add("-v", "--view", action="store_true", help="print the tables on stdout")
+    parser.add_table_options()
+    add("-i", "--output-interval", type=positive(float), metavar="SECONDS", help="also save this often")
+    add("--explain", action="store_true", help="add tensors, kinds, modules, backward bytes and holders")
+    add("--dry-run", action="store_true", help="run on pretend GPUs; none is needed or touched")
+    add("--gpu", type=explained(cards.named), metavar="NAME", help=f"{', '.join(cards.CARDS)} (default: H100)")
+    add("--gpu-memory", type=explained(parse_size), metavar="SIZE", help="the pretend GPU's memory")
+    add("--gpu-count", type=positive(int), metavar="N", help="how many pretend GPUs (default: 1)")
+    add("--version", action="version", version=f"line_memprof {line_memprof.__version__}")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def main(argv: list[str]) -> Callable[[], int]:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        parser.error("Give a script, -m MODULE or -c CODE")
+    if not arguments.dry_run and (arguments.gpu or arguments.gpu_memory is not None or arguments.gpu_count):
+        parser.error("--gpu, --gpu-memory and --gpu-count describe a pretend GPU, so they need --dry-run")
+
+    program = Program(arguments.kind or "script", words[0], words[1:])
+    program.set_import_path()
+    settings = _settings(arguments, program)
+    if arguments.dry_run:
+        _enter_dry_run(arguments)
+    return functools.partial(_run, program, settings)
+
+
+def _settings(arguments: argparse.Namespace, program: Program) -> Settings:
+    main_file = program.main_file()
+    names = comma_separated(arguments.prof_mod)
+    if arguments.prof_mod and not names:
+        raise MemprofError("-p was given no target. Name a module, package, class, function or path.")
+    settings = Settings(
+        output=default_output(program.name) if arguments.outfile is None else os.path.abspath(arguments.outfile),
+        builtin=bool(arguments.line_by_line or names),
+        interval=arguments.output_interval,
+        explain=arguments.explain,
+        view=arguments.view,
+        unit=arguments.unit,
+        strip_zeros=arguments.skip_zero,
+    )
+    if not settings.builtin:
+        settings.regions.append(Region())
+    for name in names:
+        for found in targets.resolve(name, main_file, program.target if program.kind == "command" else None):
+            if isinstance(found, Region):
+                settings.regions.append(found)
+            else:
+                settings.late_targets.append(found)
+    if main_file and os.path.realpath(main_file) == os.path.realpath(settings.output):
+        raise MemprofError(f"{arguments.outfile} is the program itself. Give -o another name.")
+    outputs.check_writable(settings.output)
+    return settings
+
+
+def _enter_dry_run(arguments: argparse.Namespace) -> None:
+    """Starts this command again with the pretend runtime preloaded, unless it already is."""
+    card = arguments.gpu or cards.H100
+    if arguments.gpu_memory is not None:
+        card = card.with_capacity(arguments.gpu_memory)
+    count = arguments.gpu_count or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    if os.environ.get(dry_run.CARD_VARIABLE) == card.to_environment(count):
+        from line_memprof.dry_run import checkpoints
+
+        checkpoints.begin_run()
+        return
+    from line_memprof.dry_run import launch
+
+    environment = launch.environment(card, count)
+    environment.pop(RUN_VARIABLE, None)
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def _run(program: Program, settings: Settings) -> int:
+    reach_children(os.environ)
+    session = Session(settings)
+
+    def watch_command(code: CodeType) -> None:
+        """Generated code is called `<string>` too, so a command's code is handed over, not searched for."""
+        for region in settings.regions:
+            for one, name in [(code, "<module>"), *nested_code(code, "<module>")]:
+                if region.path in (None, "<string>") and region.has_code(one):
+                    named = region.is_function and one.co_firstlineno == region.first
+                    session.profiler.watchlist.add_code(
+                        one, name, region.label, named=named, source=program.target.split("\n")
+                    )
+
+    try:
+        program.run(watch_command)
+    except SystemExit as ending:
+        if ending.code or not session.has_unknown_target:
+            raise
+    except KeyboardInterrupt:
+        atexit.register(_restore_interrupt)
+        raise
+    finally:
+        # Registered last, so it runs after the program's threads have ended and before its own exit handlers.
+        atexit.register(session.finish)
+    return 2 if session.has_unknown_target else 0
+
+
+def _restore_interrupt() -> None:
+    """Python ends by SIGINT if the last code that it compiled and ran was interrupted, and saving runs some more."""
+    with contextlib.suppress(KeyboardInterrupt):
+        exec("raise KeyboardInterrupt")

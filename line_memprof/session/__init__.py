@@ -1,0 +1,1 @@
+"""Profiles a whole process, and saves the profile however the process ends."""

@@ -1,0 +1,192 @@
+"""The profiler of a whole process."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import builtins
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+import threading
+import time
+from types import ModuleType
+from typing import Any, ClassVar
+
+from line_memprof.boot import RUN_VARIABLE
+from line_memprof.data.file import save
+from line_memprof.data.profile import Profile
+from line_memprof.errors import did_you_mean, say
+from line_memprof.import_hook import when_imported
+from line_memprof.session import outputs
+from line_memprof.session.closing import print_closing_report
+from line_memprof.session.decorator import profile
+from line_memprof.session.endings import Endings
+from line_memprof.session.settings import LateTarget, Settings, default_output
+from line_memprof.tracing.connection import connection
+from line_memprof.tracing.profiler import LineProfiler
+
+
+class Session:
+    current: ClassVar[Session | None] = None
+
+    def __init__(self, settings: Settings, *, is_child: bool = False) -> None:
+        if Session.current:  # `memprof` inside a profiled job takes over from the inherited session
+            Session.current._stop()
+        Session.current = self
+        self.settings = settings
+        self.profiler = LineProfiler(explain=settings.explain)
+        self.profiler.watchlist.may_be_empty = True
+        self.has_unknown_target = False
+        self._is_child = is_child
+        self._rank = outputs.launcher_rank()
+        # A rank's own children inherit its number, and must not take its file.
+        self._tag = f"rank{self._rank}" if self._rank not in (None, settings.parent_rank) else None
+        self._older_siblings = {} if is_child else outputs.siblings(settings.output)
+        self._has_saved = self._stopped = False
+        self._lock = threading.RLock()
+        self._endings = Endings(self.finish)
+
+        os.environ[RUN_VARIABLE] = dataclasses.replace(settings, parent_rank=self._rank).to_json()
+        if settings.builtin:
+            builtins.profile = profile  # type: ignore[attr-defined]
+        for region in settings.regions:
+            self.profiler.watchlist.add_region(region)
+        for target in settings.late_targets:
+            self.profiler.watchlist.targets.setdefault(target.label, set())
+            when_imported(target.module, functools.partial(self._resolve, target))
+        atexit.register(self.finish)
+        os.register_at_fork(after_in_child=self._continue_in_child)
+        self._watch_process()
+        if connection.cuda_started:
+            self._endings.watch_from_thread()
+        else:
+            connection.on_cuda_start.append(self._endings.watch_from_thread)
+        self.profiler.enable()
+
+    @classmethod
+    def from_environment(cls) -> Session:
+        """The session of a profiled program's child, or of a program run with LINE_MEMPROF=1."""
+        if inherited := os.environ.get(RUN_VARIABLE):
+            return cls(Settings.from_json(inherited), is_child=True)
+        spec = getattr(sys.modules["__main__"], "__spec__", None)
+        script = "command" if sys.argv[0] in ("", "-", "-c", "-m") else sys.argv[0]
+        # A child can be the first to mark a function, when its parent never imports that code.
+        multiprocessing = sys.modules.get("multiprocessing")
+        is_child = multiprocessing is not None and multiprocessing.current_process().name != "MainProcess"
+        return cls(Settings(default_output(spec.name.removesuffix(".__main__") if spec else script)), is_child=is_child)
+
+    @property
+    def output(self) -> str:
+        return outputs.tagged(self.settings.output, self._tag or (f"pid{os.getpid()}" if self._is_child else None))
+
+    def mark(self, target: Any) -> None:
+        try:
+            self.profiler.add_function(target)
+        except TypeError as error:
+            self._report_problem(str(error))
+
+    def _resolve(self, target: LateTarget, module: ModuleType) -> None:
+        watchlist = self.profiler.watchlist
+        watchlist.targets.pop(target.label, None)
+        found: Any = module
+        for name in target.attribute.split("."):
+            try:
+                found = getattr(found, name)
+            except (AttributeError, ImportError) as error:  # a lazy module imports here
+                self.has_unknown_target = True
+                self._report_problem(f"Unknown target {target.label}: {error}. {did_you_mean(name, dir(found))}")
+                return
+        self.mark(found)
+
+    def _report_problem(self, problem: str) -> None:
+        self.profiler.watchlist.problems.append(problem)
+        say(problem)
+
+    def _watch_process(self) -> None:
+        self._endings.intercept_signals()
+        if self.settings.interval:
+            _thread.start_new_thread(self._save_at_intervals, (self.settings.interval,))
+
+    def _continue_in_child(self) -> None:
+        self._lock = threading.RLock()
+        self._endings.release_signals()
+        if self._stopped or connection.cuda_started:  # then the child cannot use CUDA
+            self._stop()
+            return
+        self._is_child, self._tag, self._has_saved = True, None, False
+        self._watch_process()
+
+    def _stop(self) -> None:
+        self._stopped = True
+        self.profiler.watchlist.tracer.switch_off()  # not `disable`, which may search a forked child's whole heap
+
+    def _save_at_intervals(self, seconds: float) -> None:
+        while not self._stopped:
+            time.sleep(seconds)
+            with self._lock, contextlib.suppress(OSError):  # a lasting failure is reported at the end
+                if not self._stopped and self._deserves_file(stats := self.profiler.get_stats(quick=True)):
+                    self._save(stats)
+
+    def _children_files(self) -> list[str]:
+        if self._is_child or self._tag:
+            return []
+        now = outputs.siblings(self.settings.output)
+        return [path for path, stamp in now.items() if self._older_siblings.get(path) != stamp]
+
+    def _deserves_file(self, stats: Profile) -> bool:
+        """A process that used no CUDA saves only if it is the whole job."""
+        used_cuda = bool(stats.document["devices"]) or (connection.cuda_started and not stats.document["measured"])
+        return used_cuda or not (self._is_child or self._tag or self._children_files())
+
+    def _save(self, stats: Profile) -> None:
+        save(stats, self.output)
+        self._has_saved = True
+
+    def finish(self) -> None:
+        """Save and report, once. A failure here never changes how the program ends."""
+        with self._lock:
+            if self._stopped:
+                return
+            try:
+                self._finish()
+            except Exception as error:
+                with contextlib.suppress(OSError, ValueError):  # the program may have closed stderr
+                    say(f"Could not finish the profile: {error!r}")
+            finally:
+                self._stop()
+                self._endings.end_if_signalled()
+
+    def _finish(self) -> None:
+        self.profiler.disable()
+        if self._is_child and not connection.cuda_started:
+            return
+        self.profiler.note_ending(getattr(sys, "last_value", None))
+        # After a signal, the driver may be stuck with the program.
+        stats = self.profiler.get_stats(quick=self._endings.was_signalled)
+        saved = None
+        if self._deserves_file(stats):
+            saved = self._save_somewhere(stats)
+        elif self._has_saved and os.path.isfile(self.output):
+            os.unlink(self.output)  # an interval's empty profile
+        if not self._is_child:
+            print_closing_report(stats, saved, self._children_files(), self.settings)
+
+    def _save_somewhere(self, stats: Profile) -> str | None:
+        try:
+            self._save(stats)
+        except OSError as error:
+            import tempfile
+
+            say(f"Cannot save {self.output}: {error.strerror}. Trying the folder for temporary files.")
+            try:
+                descriptor, path = tempfile.mkstemp(suffix=f"-{os.path.basename(self.output)}")
+                os.close(descriptor)
+                save(stats, path)
+            except OSError as second_error:
+                say(f"The profile was not saved: {second_error.strerror}. Free some space, or choose a place with -o.")
+                return None
+            return path
+        return self.output

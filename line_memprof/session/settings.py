@@ -1,0 +1,48 @@
+"""What a run profiles and where it saves, in a form that child processes inherit."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+
+from line_memprof.tracing.watchlist import Region
+
+SUFFIX = ".memprof"
+
+
+@dataclass(frozen=True)
+class LateTarget:
+    """A name that only importing its module can resolve."""
+
+    label: str
+    module: str
+    attribute: str
+
+
+@dataclass
+class Settings:
+    output: str  # absolute, since the program may change folder
+    regions: list[Region] = field(default_factory=list)
+    late_targets: list[LateTarget] = field(default_factory=list)
+    builtin: bool = False
+    interval: float | None = None
+    explain: bool = False
+    view: bool = False
+    unit: str | None = None
+    strip_zeros: bool = False
+    parent_rank: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        fields = json.loads(text)
+        fields["regions"] = [Region(**one) for one in fields["regions"]]
+        fields["late_targets"] = [LateTarget(**one) for one in fields["late_targets"]]
+        return cls(**fields)
+
+
+def default_output(program: str) -> str:
+    return os.path.abspath(os.path.basename(program.rstrip(os.sep)) + SUFFIX)
