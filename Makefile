@@ -1,0 +1,37 @@
+# Each target sets up what it needs, in .venv. To use an environment that you already have: make test VENV=its/folder
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/* line_memprof/*/*.px[di] line_memprof/*/*.pyx)
+
+# Python:torch. Each Python has to be on PATH as python3.N.
+MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest
+
+.PHONY: demo test lint matrix
+
+demo: $(VENV)/.line_memprof-examples
+	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
+	then $(BIN)/python examples/mistral_attention.py; \
+	else echo 'No GPU was found, so this is a dry run.'; \
+	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py; fi
+
+test: $(VENV)/.line_memprof-test
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.line_memprof-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+matrix:
+	@set -e; for pair in $(MATRIX); do \
+	  version=$${pair%:*}; torch=$${pair#*:}; \
+	  $(MAKE) test PYTHON=python$$version VENV=.venv-$$version-$$torch TORCH=$$(echo torch==$$torch | sed 's/==latest//'); \
+	done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.line_memprof-%: $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[$*]' $(TORCH)
+	touch $@

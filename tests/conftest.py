@@ -1,0 +1,80 @@
+"""One suite for both kinds of machine. With no GPU, pytest starts again on two pretend ones."""
+
+import gc
+import os
+import subprocess
+import sys
+
+import pytest
+
+from line_memprof import dry_run
+from line_memprof.dry_run import launch
+from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, build
+
+IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
+os.environ["USE_HUB_KERNELS"] = "NO"  # else newer transformers download kernels for a checkpoint
+pytest.register_assert_rewrite("support", "reference")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    if dry_run.is_active() or hasattr(config, "workerinput"):
+        return
+    import torch
+
+    build(ALLOCATOR_PROBE)
+    build(OPERATOR_PROBE)
+    if not torch.cuda.is_available():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], launch.environment(count=2))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fresh_process(**env): run in a new process, with these variables set")
+    config.addinivalue_line("markers", "two_devices: run on pretend GPUs if the machine has only one")
+    config.addinivalue_line("markers", "real_gpu: needs computed values or real hardware")
+
+
+def pytest_report_header():
+    return "GPU: " + ("pretend (dry run)" if dry_run.is_active() else "real")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("real_gpu") and dry_run.is_active():
+        pytest.skip("needs a real GPU")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if IN_FRESH_PROCESS in os.environ:
+        return None
+    import torch
+
+    fresh = pyfuncitem.get_closest_marker("fresh_process")
+    if pyfuncitem.get_closest_marker("two_devices") and torch.cuda.device_count() < 2:
+        environment = launch.environment(count=2)
+    elif fresh:
+        environment = {**os.environ, **fresh.kwargs}
+    else:
+        return None
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid]
+    environment |= {IN_FRESH_PROCESS: "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = subprocess.run(
+        command, env=environment, cwd=pyfuncitem.config.rootpath, capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0 and "1 passed" in result.stdout, result.stdout + result.stderr
+    return True
+
+
+@pytest.fixture(autouse=True)
+def clean_allocator():
+    """An empty cache gives blocks of exactly the size asked for."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,149 @@
+"""A dry run warns where uncomputed values may have steered the program, and nowhere else."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from support import as_dict, memprof, write
+
+from line_memprof import LineProfiler, dry_run
+
+pytestmark = pytest.mark.skipif(not dry_run.is_active(), reason="tests the pretend GPU of this process")
+
+
+def warnings_of(function):
+    profiler = LineProfiler(function)
+    profiler.runcall(function)
+    return profiler.get_stats().warnings
+
+
+def warnings_about(source):
+    """Runs statements among tensors, of which `scores`, `loss` and `guesses` are not computed."""
+    scores = torch.randn(512, 512, device="cuda")
+    names = {"torch": torch, "math": math, "scores": scores, "loss": scores.mean(), "guesses": scores.argmax(1)}
+    names |= {"labels": torch.arange(512, device="cuda"), "mask": torch.ones(64, 4096, dtype=torch.long).cuda()}
+    path = Path(write("case.py", source)).resolve()
+    code = compile(path.read_text(), path, "exec")
+
+    def run():
+        exec(code, names)
+
+    return warnings_of(run)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "print(loss, scores, guesses, f'{loss:.3f}', loss.item(), guesses.tolist())",
+        "total = 0\ntotal += loss.item()\nprint(total / 2)",
+        "right = (guesses == labels).sum().item()\nprint(right / len(labels))",
+        "if torch.isnan(loss) or torch.isinf(loss) or not torch.isfinite(scores).all():\n    scores.clone()",
+        "value = loss.item()\nif not math.isfinite(value):\n    scores.clone()",
+        "best = 9\nif loss.item() < best:\n    best = loss.item()\n    print(best)",
+        "if (guesses < 0).any():\n    raise ValueError",
+        "found = guesses.cpu()\nfor i in range(len(found)):\n    scores.clone()",
+        "n = int(guesses[0])\nn = 4\nscores[:n].clone()",
+        "assert mask.all()\nassert len(mask.nonzero()) == 64 * 4096",
+        "assert len(labels[labels % 2 == 0]) == 256",
+        "out = torch.empty(4, 2, device='cuda')\nout[:, 0] = 1\nout[:, 1] = 0\nassert len(out.nonzero()) == 4",
+        pytest.param(
+            "torch.distributions.Normal(scores, scores.exp()).rsample()",
+            marks=pytest.mark.skipif(torch.__version__ < "2.11", reason="older ones may check with a plain all()"),
+        ),
+        "torch.bincount(guesses, minlength=512)",
+        "torch.save(scores, 'scores.pt')",
+    ],
+)
+def test_harmless_reads_get_no_warning(folder, source):
+    assert warnings_about(source) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "lineno"),
+    [
+        ("kept = scores > 0\nscores[kept]", 2),
+        ("torch.where(guesses == 3)", 1),
+        ("guesses.unique()", 1),
+        ("scores.repeat_interleave(guesses, 0)", 1),
+        ("n = (scores > 0).sum().item()\nsize = n + 1\ntorch.zeros(size, device='cuda')", 1),
+        ("scores[: guesses.max()].clone()", 1),
+        ("pass\nif loss > 1: scores.clone()", 2),
+        ("for _ in range(3):\n    if loss.item() < 0.1:\n        break", 2),
+        ("counts = torch.bincount(guesses, minlength=8).tolist()\nscores.split(counts)", 1),
+        ("def count():\n    return int(guesses.sum())\nscores[: count()].clone()", 2),
+        ("error = 1\nwhile error > 0.5:\n    error = loss.item()", 3),
+        ("torch.empty(8, device='cuda').nonzero()", 1),  # as a custom kernel leaves its output
+    ],
+)
+def test_steering_names_the_line(folder, source, lineno):
+    (warning,) = warnings_about(source)
+    assert "may have steered" in warning and f"case.py:{lineno}." in warning
+    assert warnings_about("pass") == []  # a later profiler starts afresh
+
+
+def test_a_workspace_is_mentioned_only_if_it_could_raise_the_peak(folder):
+    convolve = "torch.conv2d(torch.ones(8, 64, 128, 128, device='cuda'), torch.ones(64, 64, 3, 3, device='cuda'))"
+    (warning,) = warnings_about(convolve)
+    assert "workspace of a cuDNN convolution at case.py:1" in warning
+    assert warnings_about(f"{convolve}\ntorch.empty(2**30, device='cuda')") == []
+    (warning,) = warnings_about("pass\ntorch.nn.GRU(512, 8).cuda()(scores)")
+    assert "workspace of aten::_cudnn_rnn at case.py:2" in warning
+
+
+def tiny(name, **options):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 1, "num_attention_heads": 8}
+    config = transformers.AutoConfig.for_model(name, **sizes, eos_token_id=0, pad_token_id=1)
+    with torch.device("cuda"):
+        return transformers.AutoModelForCausalLM.from_config(config, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"do_sample": True, "top_p": 0.9}, {"num_beams": 3}])
+def test_generation_runs_to_its_limit_though_zero_is_the_stop_token(options):
+    model = tiny("llama")
+
+    def generate():
+        assert model.generate(torch.full((3, 8), 7, device="cuda"), max_new_tokens=5, **options).shape == (3, 13)
+
+    assert warnings_of(generate) == []
+
+
+def test_scaled_training_takes_its_steps(folder):
+    model, scaler = tiny("llama"), torch.amp.GradScaler()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train():
+        ids = torch.randint(2, 32000, (2, 64)).cuda()
+        with torch.autocast("cuda", torch.float16):
+            loss = model(ids, attention_mask=torch.ones_like(ids), labels=ids).loss
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        print(loss)
+        model.save_pretrained("saved")
+
+    assert warnings_of(train) == []
+    assert len(optimizer.state) == len(list(model.parameters()))
+
+
+def test_expert_routing_names_both_the_users_line_and_the_librarys():
+    model = tiny("mixtral", experts_implementation="eager")
+
+    def route():
+        model(torch.randint(2, 32000, (2, 64)).cuda())
+
+    warning = warnings_of(route)[0]
+    assert f"test_dry_run_warnings.py:{route.__code__.co_firstlineno + 1} (in transformers/" in warning
+
+
+def test_a_failed_check_is_explained(folder):
+    script = """
+        import torch
+        assert torch.ones(1000, 1000, device="cuda").sum() > 0
+    """
+    memprof("--dry-run", write("job.py", script), status=1)
+    (warning,) = as_dict("job.py.memprof")["warnings"]
+    assert "failed just after job.py:2 read values" in warning
