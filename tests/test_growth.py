@@ -228,10 +228,11 @@ def longer_and_longer_batches():
 
 
 def a_workspace_and_a_trickle():
-    kept = []
+    first, late = [], []
     for step in range(12):
-        kept.append(torch.empty(1 if step else 8 * U, dtype=torch.uint8, device="cuda"))
-    return kept
+        first.append(torch.empty(8 * U if step == 0 else 1, dtype=torch.uint8, device="cuda"))
+        late.append(torch.empty(8 * U if step == 6 else 1, dtype=torch.uint8, device="cuda"))
+    return first, late
 
 
 def optimizer_state():

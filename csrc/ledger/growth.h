@@ -13,6 +13,7 @@ struct Growth {
   int64_t high_blocks = 0;
   int64_t rises = 0, block_rises = 0;           // passes that began at a new high, of bytes and of blocks
   int64_t first_rise = 0, first_rise_bytes = 0, last_rise = 0;
+  int64_t largest_rise = 0;                     // in bytes, of those after the first
   int64_t backward_passes = 0;                  // passes with a backward() call since the one before
   int64_t first_event = 0, last_event = 0;
   uint64_t pass = 0, backward_calls = 0;
@@ -44,6 +45,7 @@ struct Growth {
 
   void rise(int64_t live) {
     if (rises++ == 0) first_rise = passes, first_rise_bytes = live;
+    else largest_rise = std::max(largest_rise, live - high);
     last_rise = passes;
     high = live;
   }
@@ -51,7 +53,7 @@ struct Growth {
   void restart(int64_t live) {
     earlier_high = std::max(earlier_high, high);
     base = high = live;
-    passes = rises = block_rises = backward_passes = 0;
+    passes = rises = largest_rise = block_rises = backward_passes = 0;
   }
 };
 

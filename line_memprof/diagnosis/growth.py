@@ -66,8 +66,9 @@ def _keeps_rising(growth: Record) -> bool:
 
 def _is_notable(figures: Figures, record: Record) -> bool:
     growth = record["growth"]
-    gained = growth["high"] - growth["first_rise_bytes"]  # the first pass also makes workspaces
-    is_steep = _bytes_per_pass(growth) >= _LEAST_BYTES
+    # The first pass also makes workspaces, and one large block among crumbs is no trend.
+    gained = growth["high"] - growth["first_rise_bytes"] - growth["largest_rise"]
+    is_steep = gained >= _LEAST_BYTES * (growth["last_rise"] - growth["first_rise"] - 1)
     return bool(gained >= _LEAST_BYTES and (is_steep or gained >= _NOTABLE_SHARE * figures.device(record)["peak"]))
 
 

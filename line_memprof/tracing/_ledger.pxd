@@ -26,7 +26,7 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
 
     cdef struct Growth:
         int64_t passes, base, high, earlier_high, rises, block_rises, first_rise, first_rise_bytes, last_rise
-        int64_t backward_passes, first_event, last_event
+        int64_t largest_rise, backward_passes, first_event, last_event
 
     cdef struct DeviceReport:
         int device
