@@ -11,7 +11,7 @@ from typing import ClassVar, TypedDict
 
 from line_memprof import dry_run
 from line_memprof.data.profile import Profile
-from line_memprof.reports.explanations import write_line
+from line_memprof.reports.explanations import write_owner
 from line_memprof.reports.owners import peak_owners
 from line_memprof.reports.places import short_place
 from line_memprof.reports.terminal import Terminal
@@ -111,9 +111,7 @@ class Measurement:
         terminal.line("At the peak, these lines held:")
         owners = peak_owners(self._profile, device)
         for owner in owners[:_MOST_OWNERS]:
-            write_line(f"{readable(owner.bytes):>11}  ", owner.line, owner.line["source"], terminal)
-            if owner.via:
-                write_line(f"{'from':>17} ", owner.via, owner.via["source"], terminal)
+            write_owner(f"{readable(owner.bytes):>11}  ", owner, terminal)
         if rest := owners[_MOST_OWNERS:]:
             terminal.line(f"{readable(sum(owner.bytes for owner in rest)):>11}  {len(rest)} more")
         if unowned := self._profile.document["devices"][device]["at_peak_unprofiled"]:

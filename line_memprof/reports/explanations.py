@@ -6,6 +6,7 @@ import textwrap
 
 from line_memprof.data.profile import Profile
 from line_memprof.data.schema import Finding, OutOfMemory, Place, Tensor
+from line_memprof.reports.owners import Owner
 from line_memprof.reports.places import clipped, line_key, short_path, short_place
 from line_memprof.reports.terminal import Styled, Terminal
 from line_memprof.sizes import Unit, readable
@@ -17,6 +18,12 @@ _MOST_MODULES = 25
 def write_line(lead: str, place: Place, source: str, terminal: Terminal) -> None:
     name = short_place(place)
     terminal.line(lead, Styled(name, "cyan"), "  ", clipped(source, max(WIDTH - len(lead) - len(name) - 2, 40)))
+
+
+def write_owner(lead: str, owner: Owner, terminal: Terminal) -> None:
+    write_line(lead, owner.line, owner.line["source"], terminal)
+    if owner.via:
+        write_line(" " * len(lead) + "from ", owner.via, owner.via["source"], terminal)
 
 
 def write_out_of_memory(profile: Profile, terminal: Terminal, most_holders: int = 10) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from line_memprof.data.profile import Profile
 from line_memprof.reports import columns, explanations
-from line_memprof.reports.explanations import write_line
+from line_memprof.reports.explanations import write_owner
 from line_memprof.reports.owners import Owner, peak_owners
 from line_memprof.reports.terminal import Styled, Terminal
 from line_memprof.reports.text import write_notices
@@ -53,10 +53,9 @@ def _write_owners(profile: Profile, name: str, rows: int, terminal: Terminal) ->
     device = profile.document["devices"][name]
     if device["peak"] is None:
         grown = [Owner(line, columns.value(line, name, "net") or 0, None) for line in profile.document["lines"]]
-        for owner in sorted((one for one in grown if one.bytes > 0), key=lambda one: -one.bytes)[
-            : min(rows, _MOST_OWNERS)
-        ]:
-            write_line(f"{readable(owner.bytes):>11} net  ", owner.line, owner.line["source"], terminal)
+        grown = sorted((one for one in grown if one.bytes > 0), key=lambda one: -one.bytes)
+        for owner in grown[: min(rows, _MOST_OWNERS)]:
+            write_owner(f"{readable(owner.bytes):>11} net  ", owner, terminal)
         return
 
     def share(size: int) -> str:
@@ -74,9 +73,7 @@ def _write_owners(profile: Profile, name: str, rows: int, terminal: Terminal) ->
         if shown and (rows < 0 or owner.bytes < device["peak"] / 1000):
             break
         shown += 1
-        write_line(share(owner.bytes), owner.line, owner.line["source"], terminal)
-        if owner.via:
-            write_line(f"{'from':>22} ", owner.via, owner.via["source"], terminal)
+        write_owner(share(owner.bytes), owner, terminal)
     if rest := owners[shown:]:
         terminal.line(
             share(sum(owner.bytes for owner in rest)), Styled(f"{len(rest)} more line{'s' * (len(rest) > 1)}", "dim")
