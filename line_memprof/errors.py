@@ -1,5 +1,6 @@
 """How line_memprof reports a problem."""
 
+import contextlib
 import sys
 from collections.abc import Iterable
 
@@ -15,7 +16,9 @@ class ProfileFileError(MemprofError, ValueError):
 
 
 def say(message: str) -> None:
-    if sys.stderr is not None:
+    if sys.stderr is None:
+        return
+    with contextlib.suppress(OSError, ValueError):  # it is the program's stream, and may be full or closed
         Terminal(sys.stderr).line(f"line_memprof: {message}")
         sys.stderr.flush()
 

@@ -4,7 +4,10 @@ import os
 import signal
 
 import pytest
-from support import ROOT, memprof, python, units, write
+import torch
+from support import ROOT, as_dict, block, memprof, python, units, write
+
+from line_memprof import LineProfiler
 
 
 @pytest.mark.two_devices
@@ -64,3 +67,82 @@ def test_results_and_counters_are_identical_under_compile_and_graphs(folder):
         print(loss.item(), y.sum().item(), torch.cuda.memory_stats())
     """
     assert memprof("--explain", write("job.py", script)).stdout == python("job.py").stdout
+
+
+def test_a_fault_in_finding_code_stays_out_of_the_program(folder):
+    script = """
+        import os
+        from blocks import *
+        os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
+        exec(compile("kept = block()", "relative.py", "exec"))  # A
+    """
+    assert "met a FileNotFoundError" in memprof(write("job.py", script)).stderr
+    assert units("job.py.memprof", "A") == 1
+
+
+def test_code_that_first_runs_on_a_full_stack_is_found_later(folder):
+    script = """
+        import itertools
+        from blocks import *
+        def descend(depth, last):
+            return descend(depth - 1, last) if depth else last(0)
+        def fresh(size):
+            return block(size) if size else None  # A
+        for depth in itertools.count(900):
+            try:
+                descend(depth, int)
+            except RecursionError:
+                break
+        descend(depth - 3, fresh)
+        kept = fresh(1)
+    """
+    assert "met a RecursionError" in memprof(write("job.py", script)).stderr
+    assert units("job.py.memprof", "A") == 1
+
+
+def test_a_module_and_an_optimizer_that_resist_inspection():
+    class Unhashable:
+        def __eq__(self, other):
+            return self is other
+
+    class Net(Unhashable, torch.nn.Module):
+        def forward(self):
+            return block()  # A
+
+    class Optimizer(Unhashable, torch.optim.SGD):
+        pass
+
+    with LineProfiler(Net, explain=True) as profiler:
+        kept = Net()()
+        Optimizer([kept.requires_grad_()]).step()
+    assert units(profiler, "A") == 1 and "met a TypeError" in as_dict(profiler)["warnings"][0]
+
+
+def test_a_signal_handlers_error_reaches_the_program_from_inside_our_code():
+    class Net(torch.nn.Module):
+        def __hash__(self):  # the profiler is what asks for it
+            signal.raise_signal(signal.SIGUSR1)
+
+    def time_out(*_):
+        raise TimeoutError
+
+    previous = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with LineProfiler(explain=True), pytest.raises(TimeoutError):
+            Net()()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+def test_an_unfamiliar_torch_and_a_closed_stderr(folder):
+    script = """
+        import sys, torch
+        from line_memprof import LineProfiler
+        del torch.cuda.caching_allocator_enable
+        sys.stderr.close()
+        with LineProfiler() as profiler:
+            torch.zeros(1, device="cuda")
+        profiler.print_stats()
+    """
+    table = python(write("job.py", script)).stdout
+    assert "Upgrade line_memprof" in table and "Total memory: unknown" in table

@@ -26,6 +26,7 @@ class Observer:
     def __init__(self, tracer: Tracer) -> None:
         self.indexes: dict[int, int] = {}  # by a live module's id
         self.warnings: list[str] = []
+        self.labelled_last_span = False  # then a profile need not search the heap again
         self._tracer = tracer
         self._names: list[tuple[str, str]] = []  # by index: the qualified name and the class
         self._index_by_name: dict[tuple[str, str], int] = {}
@@ -75,7 +76,8 @@ class Observer:
     def span_is_ending(self) -> None:
         """Blocks that are older than the profiler can be labelled only while it is on."""
         self._spans += 1
-        if self._spans & (self._spans - 1) == 0:
+        self.labelled_last_span = self._spans & (self._spans - 1) == 0
+        if self.labelled_last_span:
             self.label_everything()
 
     def label_everything(self) -> None:

@@ -153,8 +153,7 @@ class Session:
             try:
                 self._finish()
             except Exception as error:
-                with contextlib.suppress(OSError, ValueError):  # the program may have closed stderr
-                    say(f"Could not finish the profile: {error!r}")
+                say(f"Could not finish the profile: {error!r}")
             finally:
                 self._stop()
                 self._endings.end_if_signalled()

@@ -33,7 +33,6 @@ cdef uint64_t searches = 0
 cdef dict file_is_searched = {}
 cdef list roles = []
 cdef bint listening = False
-cdef object set_compiler = None
 cdef list explaining = []       # those of `tracers_on` that explain
 cdef LmpOperatorProbe* operator_probe = NULL
 
@@ -59,31 +58,22 @@ cdef Site site_for(code):
     return site
 
 
-cdef object call_python(function, argument):
-    if set_compiler is None:
-        return function(argument)
-    compiler = set_compiler(None)
-    try:
-        return function(argument)
-    finally:
-        set_compiler(compiler)
-
-
 cdef int search(code) except -1:
+    cdef Tracer tracer
     filename = <object>(<PyCodeObject*>code).co_filename
     searched = file_is_searched.get(filename)
     if searched is None:
-        searched = file_is_searched[filename] = any([call_python((<Tracer>one).wants_file, filename) for one in searching])
+        searched = file_is_searched[filename] = any([call_python(tracer, tracer.wants_file, filename) for tracer in searching])
     if not searched or not listening:
         return 0
-    cdef Tracer tracer
     cdef Site site = site_for(code)
     site.asked = searches
     site.being_offered = True
     try:
         for tracer in list(searching):
-            if call_python(tracer.wants_file, filename):
-                call_python(tracer.offer, code)
+            wanted = call_python(tracer, tracer.wants_file, filename)
+            if wanted is FAILED or (wanted and call_python(tracer, tracer.offer, code) is FAILED):
+                site.asked = 0  # so that its next call is another chance
     finally:
         site.being_offered = False
     return 0
@@ -149,7 +139,7 @@ cdef int play_role(Role role, bint entering) except -1:
     elif role == STEPS_OPTIMIZER and explaining:
         recorder.step(NULL, OPTIMIZING, entering)
         for tracer in tuple(explaining):
-            call_python((<Tracer>tracer).observer.saw_optimizer, running_local("args")[0])
+            call_python(tracer, (<Tracer>tracer).observer.saw_optimizer, running_local("args")[0])
     return 0
 
 

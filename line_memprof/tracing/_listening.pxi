@@ -68,11 +68,6 @@ cdef int apply_roles() except -1:
     return 0
 
 
-def pause_compiler_with(set_eval_frame):
-    global set_compiler
-    set_compiler = set_eval_frame
-
-
 def set_operator_probe(uintptr_t address):
     global operator_probe
     operator_probe = <LmpOperatorProbe*>address

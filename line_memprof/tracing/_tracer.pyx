@@ -5,6 +5,7 @@
 
 Python decides which code is watched, once per file and once per code object. The events themselves run no Python.
 """
+import _signal
 import gc
 import sys
 import threading
@@ -40,6 +41,7 @@ cdef extern from "tracer/locals.h":
 
 cdef bint HAS_MONITORING = PY_VERSION_HEX >= 0x030C0000
 
+include "_calling.pxi"
 include "_events.pxi"
 include "_monitoring.pxi"
 include "_settrace.pxi"
@@ -55,6 +57,7 @@ cdef class Tracer:
     cdef dict index_of
     cdef readonly list codes
     cdef readonly bint is_on
+    cdef readonly str fault  # the class of the last error that our own Python raised during an event
     cdef object wants_file, offer
 
     # To explain: a second ledger, whose functions are nn.Module instances, and Python's account of those.
@@ -182,7 +185,11 @@ cdef class Tracer:
 
     cdef int step_module(self, module, bint entering) except -1:
         known = self.module_indexes.get(id(module))
-        cdef size_t index = call_python(self.observer.saw_module, module) if known is None else known
+        if known is None and entering:
+            known = call_python(self, self.observer.saw_module, module)
+        if known is None or known is FAILED:
+            return 0
+        cdef size_t index = known
         while index >= self.module_functions.size():
             self.module_functions.push_back(self.module_ledger.add_function(1, False))
         if not self.is_on:  # another thread may have turned it off while Python ran

@@ -39,6 +39,15 @@ def load_table(library: Library, symbol: str) -> int:
         ) from error
 
 
+def _describe(error: Exception) -> str:
+    if isinstance(error, MemprofError):
+        return str(error)
+    return (
+        f"This torch is not laid out as line_memprof expects ({error!r}). "
+        "Upgrade line_memprof, or use an earlier torch."
+    )
+
+
 class Connection:
     def __init__(self) -> None:
         self.access: Access | None = None  # None until CUDA starts
@@ -59,32 +68,33 @@ class Connection:
                 self._explanations_wanted = True
                 when_imported("torch", self._prepare_to_explain)
 
+    # These two run inside the program's `import torch`, and rely on parts of torch that a new release may move.
+
     def _prepare(self, torch: ModuleType) -> None:
-        # Compile now: CUDA's start-up holds a lock, and an error there would be the program's.
         try:
+            # Compile now: CUDA's start-up holds a lock, and an error there would be the program's.
             probe = load_table(ALLOCATOR_PROBE, "line_memprof_probe")
-        except MemprofError as error:
-            self._fail(str(error))
-            return
-        _tracer.assign_role(torch.autograd.graph._engine_run_backward.__code__, _tracer.Role.RUNS_BACKWARD)
-        _tracer.assign_role(torch.cuda.caching_allocator_enable.__code__, _tracer.Role.SWITCHES_CACHING)
-        for builder in (torch.nn.Parameter.__new__, torch.nn.Module.register_buffer, torch.nn.Module._apply):
-            _tracer.assign_role(builder.__code__, _tracer.Role.BUILDS_MODEL)
-        if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
-            _tracer.pause_compiler_with(torch._C._dynamo.eval_frame.set_eval_frame)
-        torch.cuda._lazy_call(lambda: self._attach(probe))
+            _tracer.assign_role(torch.autograd.graph._engine_run_backward.__code__, _tracer.Role.RUNS_BACKWARD)
+            _tracer.assign_role(torch.cuda.caching_allocator_enable.__code__, _tracer.Role.SWITCHES_CACHING)
+            for builder in (torch.nn.Parameter.__new__, torch.nn.Module.register_buffer, torch.nn.Module._apply):
+                _tracer.assign_role(builder.__code__, _tracer.Role.BUILDS_MODEL)
+            if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
+                _tracer.pause_compiler_with(torch._C._dynamo.eval_frame.set_eval_frame)
+            torch.cuda._lazy_call(lambda: self._attach(probe))
+        except Exception as error:
+            self._fail(_describe(error))
 
     def _prepare_to_explain(self, torch: ModuleType) -> None:
         try:
-            _tracer.set_operator_probe(load_table(OPERATOR_PROBE, "line_memprof_operator_probe"))
-        except MemprofError as error:
-            self._explain_problem = f"Tensors, kinds and backward bytes were not recorded. {error}"
-            return
-        self._operators_loaded = True
-        _tracer.assign_role(torch.nn.Module._wrapped_call_impl.__code__, _tracer.Role.CALLS_MODULE)
-        for step, _ in nested_code(torch.optim.Optimizer.profile_hook_step.__code__, ""):
-            if step.co_name == "wrapper":
-                _tracer.assign_role(step, _tracer.Role.STEPS_OPTIMIZER)
+            probe = load_table(OPERATOR_PROBE, "line_memprof_operator_probe")
+            _tracer.assign_role(torch.nn.Module._wrapped_call_impl.__code__, _tracer.Role.CALLS_MODULE)
+            for step, _ in nested_code(torch.optim.Optimizer.profile_hook_step.__code__, ""):
+                if step.co_name == "wrapper":
+                    _tracer.assign_role(step, _tracer.Role.STEPS_OPTIMIZER)
+            _tracer.set_operator_probe(probe)
+            self._operators_loaded = True
+        except Exception as error:
+            self._explain_problem = f"Tensors, kinds and backward bytes were not recorded. {_describe(error)}"
 
     @property
     def explains(self) -> bool:

@@ -14,6 +14,7 @@ from line_memprof.data.profile import Profile
 from line_memprof.data.schema import Footprint
 from line_memprof.diagnosis.failures import is_out_of_memory
 from line_memprof.diagnosis.observer import Observer
+from line_memprof.errors import say
 from line_memprof.tracing.code_objects import functions_behind, functions_in
 from line_memprof.tracing.connection import connection
 from line_memprof.tracing.error_note import attach_report
@@ -109,7 +110,10 @@ class LineProfiler:
         """`disable`, at the end of a call or block. If memory ran out there, the report follows the traceback."""
         self.disable()
         if self.enable_count == 0 and self.note_ending(error) and self._fatal_failure and error is not None:
-            attach_report(error, self.get_stats())
+            try:
+                attach_report(error, self.get_stats())
+            except Exception as fault:  # the program may be waiting to catch its own error
+                say(f"Could not report on the out-of-memory error: {fault!r}")
 
     def note_ending(self, error: BaseException | None) -> bool:
         """Marks the latest out-of-memory error as fatal, if that is what ended the profiled code."""

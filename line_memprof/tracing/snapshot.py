@@ -42,12 +42,17 @@ def take_profile(
 ) -> Profile:
     """`footprints` is filled in for devices that it lacks. A quick profile looks at neither the heap nor the driver."""
     has_events = connection.access is Access.EVENTS
-    if observer and has_events and not quick:
+    if observer and has_events and not quick and (watchlist.tracer.is_on or not observer.labelled_last_span):
         observer.label_everything()
     figures = Figures(watchlist, explain=observer is not None)
     report = figures.report
     measured, warnings = connection.assess(bool(report["devices"]), report["saw_uncached"], observer is not None)
     warnings += [text for flag, text in _FAULTS.items() if report[flag]]
+    if watchlist.tracer.fault:
+        warnings.append(
+            f"The profiler met a {watchlist.tracer.fault} while looking at some code or modules, so their memory may "
+            "be on their callers. To see such code, name it with -p or in LineProfiler()."
+        )
     warnings += observer.warnings if observer else []
     if fatal_failure == 0:
         warnings.append("CUDA ran out of memory, but the allocator reported no event, so the holders are not known.")
