@@ -45,9 +45,7 @@ struct LmpProbe {
 enum { LMP_MOST_DIMENSIONS = 8 };
 
 struct LmpTensor {
-  char op[56];
-  const char* dtype;  // static text, as is input_dtype, which is null if the operator took no tensor
-  const char* input_dtype;
+  const char *op, *dtype, *input_dtype;  // text that lasts; input_dtype is null if the operator took no tensor
   bool recorded;  // by autograd
   int dimensions;
   int64_t shape[LMP_MOST_DIMENSIONS];
@@ -55,7 +53,7 @@ struct LmpTensor {
 
 // What the operator probe tells the ledger. Called on the operator's thread, with no lock held.
 struct LmpOperatorSink {
-  uint64_t (*allocations)();                         // this thread's so far
+  const uint64_t* (*allocations)();                  // where this thread's are counted, for as long as it lives
   bool (*claim)(uint64_t address, uint64_t since);   // true once for a block that this thread made since that count
   void (*describe)(int device, uint64_t address, const LmpTensor* tensor);
   void (*nodes_recorded)(uint64_t forward_thread, uint64_t first, uint64_t end);  // autograd's sequence numbers
@@ -63,7 +61,9 @@ struct LmpOperatorSink {
 };
 
 struct LmpOperatorProbe {
-  void (*start)(const LmpOperatorSink* sink);
+  void (*start)(const LmpOperatorSink* sink, bool alone);  // `alone`: torch's profiler runs on no thread
   void (*stop)();
+  void (*place_nodes)();  // before a thread leaves a line: reports the nodes that it has recorded there
+  void (*observe_all)();  // before another observer of operators starts
 };
 }

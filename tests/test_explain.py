@@ -1,6 +1,8 @@
 """Tensors, backward bytes, kinds, modules and the timeline."""
 
+import contextlib
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -183,6 +185,56 @@ def test_explaining_changes_neither_counters_nor_results():
 
     train()
     assert LineProfiler(explain=True)(train)() == train()
+
+
+@pytest.mark.parametrize("order", ["inside", "outside", "afterwards"])
+def test_torchs_profiler_still_sees_every_operator(order):
+    x, ours = block().view(-1, 1024), LineProfiler(explain=True)
+
+    def operators(around=contextlib.nullcontext):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as theirs, around():
+            torch.nn.functional.linear(x.t(), x)
+        return [event.name for event in theirs.events() if event.name.startswith("aten::")]
+
+    expected = operators()
+    if order == "outside":
+        seen = operators(lambda: ours)
+    else:
+        with ours:
+            seen = operators() if order == "inside" else None
+    assert (seen or operators()) == expected and {"aten::t", "aten::linear"} < {*expected}
+
+
+def test_a_view_on_the_line_that_calls_backward_and_one_on_another_thread():
+    def cut(weight):
+        return weight[:1]  # A
+
+    weight = block(2).requires_grad_()
+    with LineProfiler(explain=True) as profiler, ThreadPoolExecutor(1) as pool:
+        profiler.add_function(cut)
+        torch.autograd.grad(pool.submit(cut, weight).result(), weight)
+        torch.autograd.grad(weight[:1], weight)  # B
+    assert (units(profiler, "A", "backward"), units(profiler, "B", "backward")) == (2, 2)
+
+
+def test_modules_that_raise_or_were_running_before_the_profiler():
+    class Failing(torch.nn.Module):
+        def forward(self):
+            self.kept = block()
+            raise ValueError
+
+    class Outer(torch.nn.Module):
+        def forward(self):
+            profiler.enable()
+            with contextlib.suppress(ValueError):
+                failing()
+            self.kept = block(2)
+
+    profiler, failing, outer, later = LineProfiler(Outer, explain=True), Failing(), Outer(), Expand(3)
+    outer()
+    later(block())
+    profiler.disable()
+    assert {one["name"]: one["net"] / U for one in as_dict(profiler)["modules"]} == {"Failing": 1, "Expand": 3}
 
 
 def test_the_command_with_a_compiled_model(folder):

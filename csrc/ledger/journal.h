@@ -5,6 +5,7 @@
 // Everything here needs the recorder's lock.
 #pragma once
 
+#include <array>
 #include <unordered_map>
 
 #include "ledger.h"

@@ -15,6 +15,8 @@ void Ledger::take_step(Thread& thread, const Step& step) {
   Stack& stack = thread.stack(slot);
   Function& function = *step.function;
   if (step.kind == Step::kEnter) return stack.push(&function, step.line > 0 ? &line(function, step.line) : nullptr);
+  if (step.kind == Step::kEndCall) return stack.pop_to(std::max<size_t>(stack.depth(), 1) - 1);
+  if (step.kind == Step::kCall) stack.push(&function, nullptr);
 
   const bool has_frame = stack.top() && (stack.top()->function == &function || stack.return_to(function));
   if (step.kind == Step::kLeave) {

@@ -1,4 +1,5 @@
 // Gives each allocator event its exact size. An event carries the request, and a block can be larger than that.
+#include "recent_blocks.h"
 #include "recorder.h"
 
 namespace lmp {
@@ -26,7 +27,7 @@ inline bool Recorder::record_quickly(const LmpEvent& event) {
 
 inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread& thread) {
   const bool allocates = event.kind == LMP_ALLOCATE;
-  if (allocates && matching_outputs_) thread.remember(event.address);
+  if (allocates && matching_outputs_) recent_blocks.remember(event.address);
   devices_[event.device].allocated += allocates ? bytes : -bytes;
   journal_.write(allocates ? Entry::kAllocate : Entry::kFree, event.device, &thread, this_backward(), event.address, bytes);
 }
@@ -70,7 +71,7 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
   switch (event.kind) {
     case LMP_ALLOCATE:
       if (bytes) return record_block(event, bytes, thread);
-      thread.remember(event.address);
+      recent_blocks.remember(event.address);
       device.pending = {event.address, totals->active, &thread, this_backward()};
       device.has_pending.store(true, std::memory_order_relaxed);
       thread.room = 0;

@@ -1,4 +1,5 @@
 // The recorder's side of the operator probe.
+#include "recent_blocks.h"
 #include "recorder.h"
 
 namespace lmp {
@@ -17,16 +18,9 @@ void Recorder::write_for_operator(const Write& write) noexcept {
 }
 
 const LmpOperatorSink Recorder::operator_sink = {
-    [] { return current_thread ? current_thread->allocations : 0; },
+    []() -> const uint64_t* { return &recent_blocks.count; },
 
-    [](uint64_t address, uint64_t since) {
-      Thread* thread = current_thread;
-      if (!thread) return false;
-      auto& recent = thread->recent_blocks;
-      for (uint64_t count = thread->allocations; count > since && thread->allocations - count < recent.size(); --count)
-        if (uint64_t& block = recent[(count - 1) % recent.size()]; block == address) return block = 0, true;
-      return false;
-    },
+    [](uint64_t address, uint64_t since) { return recent_blocks.claim(address, since); },
 
     [](int device, uint64_t address, const LmpTensor* tensor) {
       write_for_operator([&](Journal& journal, Thread& thread, uint64_t backward) {

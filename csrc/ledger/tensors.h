@@ -16,7 +16,7 @@ class Tensors {
     auto& kept = by_line_[line];
     const auto same = std::find_if(kept.begin(), kept.end(), [&](const Output& one) {
       return one.device == device && one.tensor.dtype == tensor.dtype && one.tensor.input_dtype == tensor.input_dtype &&
-             std::strcmp(one.tensor.op, tensor.op) == 0;
+             (one.tensor.op == tensor.op || std::strcmp(one.tensor.op, tensor.op) == 0);
     });
     if (same != kept.end() && same->bytes >= bytes) return;
     const Output output{bytes, device, !in_backward && is_upcast(tensor), tensor};

@@ -1,7 +1,6 @@
 // Who caused an event: a thread, and the backward() call that it works for.
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -15,6 +14,8 @@ struct Step {
     kLine,
     kEnter,  // `line` is 0 for a new frame; a resumed one continues its line
     kLeave,
+    kCall,        // enters a module's function, and hits its only line
+    kEndCall,     // leaves the latest, whichever function is given
     kBuildModel,  // this and those below have no function
     kCollecting,  // `line` is 1 as the cycle collector starts, and 0 as it stops
     kOptimizing,  // the same, for an optimizer's step
@@ -34,16 +35,10 @@ struct Thread {
   std::unique_ptr<Step[]> steps;
   uint64_t id = 0;  // as threading.get_ident() gives it
 
-  // Its latest blocks, for matching with operators' outputs.
-  uint64_t allocations = 0;
-  std::array<uint64_t, 64> recent_blocks{};
-
   // As of the last step that was replayed.
   uint32_t steps_replayed = 0;
   bool collecting = false, optimizing = false;
   std::vector<std::unique_ptr<Stack>> stacks;
-
-  void remember(uint64_t block) { recent_blocks[allocations++ % recent_blocks.size()] = block; }
 
   Stack& stack(size_t slot) {
     while (slot >= stacks.size()) stacks.push_back(std::make_unique<Stack>());

@@ -7,10 +7,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
+#include <mutex>
+#include <set>
 #include <string_view>
 
 #include "../probe_api.h"
+#include "bystanders.h"
 
 namespace {
 
@@ -25,6 +27,7 @@ struct Call {
 struct ThreadState {
   int depth;
   uint64_t span, sequence;  // node numbers below `sequence` have been reported
+  const uint64_t* allocations;
   Call calls[kDeepest];
 };
 
@@ -33,12 +36,28 @@ const LmpOperatorSink* sink;
 std::atomic<uint64_t> span{0};
 at::CallbackHandle handles[2];
 
+bool is_aten(const char* name) {
+  for (const char letter : std::string_view("aten::"))
+    if (*name++ != letter) return false;
+  return true;
+}
+
+// Other names, such as a custom Function's, last only as long as their call.
+const char* lasting(const char* name) {
+  constexpr size_t kMostNames = 4096;
+  static std::mutex lock;
+  static auto& names = *new std::set<std::string, std::less<>>;
+  std::lock_guard guard(lock);
+  if (const auto known = names.find(name); known != names.end()) return known->c_str();
+  return names.size() < kMostNames ? names.emplace(name).first->c_str() : "(another operator)";
+}
+
 template <class Values, class Visit>
 void for_each_tensor(const Values& values, const Visit& visit) {
   for (const c10::IValue& value : values) {
     if (value.isTensor()) {
       if (const c10::TensorImpl* tensor = value.unsafeToTensorImpl(); tensor->is_cuda()) visit(*tensor);
-    } else if (value.isTensorList()) {
+    } else if (value.isList() && value.isTensorList()) {  // the first test is inline
       for_each_tensor(value.toListRef(), visit);
     }
   }
@@ -52,23 +71,27 @@ bool is_plain(const c10::TensorImpl& tensor) {
   return !tensor.key_set().has_any(wrappers) && tensor.unsafe_storage();
 }
 
+// False if the thread has run nothing since we started, so that its earlier nodes are not ours to place.
+bool is_following(ThreadState& thread, uint64_t sequence) {
+  const uint64_t now = span.load(std::memory_order_relaxed);
+  if (thread.span == now) return true;
+  thread.span = now, thread.sequence = sequence;
+  return false;
+}
+
 void report_nodes(ThreadState& thread, uint64_t end) {
-  if (end <= thread.sequence) return;
-  sink->nodes_recorded(at::RecordFunction::currentThreadId(), thread.sequence, end);
+  if (end <= thread.sequence && thread.span == span.load(std::memory_order_relaxed)) return;
+  if (is_following(thread, end)) sink->nodes_recorded(at::RecordFunction::currentThreadId(), thread.sequence, end);
   thread.sequence = end;
 }
 
 std::unique_ptr<at::ObserverContext> operator_began(const at::RecordFunction& function) {
   ThreadState& thread = state;
   const uint64_t sequence = at::sequence_number::peek();
-  if (const uint64_t now = span.load(std::memory_order_relaxed); thread.span != now) thread.span = now, thread.sequence = sequence;
-  // A custom Function's node belongs to the line that applies it, not to the first line of its forward().
-  const bool is_operator = std::strncmp(function.name(), "aten::", 6) == 0;
-  const bool is_custom = function.seqNr() >= 0 && !is_operator && !function.operator_name();
-  report_nodes(thread, is_custom ? function.seqNr() + 1 : sequence);
-
+  is_following(thread, sequence);
+  if (!thread.allocations) thread.allocations = sink->allocations();
   if (thread.depth++ >= kDeepest) return nullptr;
-  Call& call = thread.calls[thread.depth - 1] = {sink->allocations(), sequence, c10::ScalarType::Undefined, is_operator};
+  Call& call = thread.calls[thread.depth - 1] = {*thread.allocations, sequence, c10::ScalarType::Undefined, is_aten(function.name())};
   int64_t largest = 0;
   for_each_tensor(function.inputs(), [&](const c10::TensorImpl& tensor) {
     if (!is_plain(tensor)) return;
@@ -79,13 +102,12 @@ std::unique_ptr<at::ObserverContext> operator_began(const at::RecordFunction& fu
   return nullptr;
 }
 
-void describe_outputs(const at::RecordFunction& function, const Call& call, bool recorded) {
+void describe_outputs(const at::RecordFunction& function, const char* name, const Call& call, bool recorded) {
   for_each_tensor(function.outputs(), [&](const c10::TensorImpl& tensor) {
     if (!is_plain(tensor)) return;
     const auto address = reinterpret_cast<uint64_t>(tensor.unsafe_storage().data_ptr().get());
     if (!address || !sink->claim(address, call.allocations)) return;
-    LmpTensor info{{}, c10::toString(c10::typeMetaToScalarType(tensor.dtype())), nullptr, recorded, 0, {}};
-    std::strncpy(info.op, function.name(), sizeof info.op - 1);
+    LmpTensor info{name, c10::toString(c10::typeMetaToScalarType(tensor.dtype())), nullptr, recorded, 0, {}};
     if (call.input != c10::ScalarType::Undefined) info.input_dtype = c10::toString(call.input);
     for (const int64_t size : tensor.sizes()) {
       if (info.dimensions < LMP_MOST_DIMENSIONS) info.shape[info.dimensions++] = size;
@@ -95,26 +117,36 @@ void describe_outputs(const at::RecordFunction& function, const Call& call, bool
   });
 }
 
+bool only_allocates(std::string_view name) {
+  return name.starts_with("aten::empty") || name.starts_with("aten::new_empty") || name == "aten::resize_";
+}
+
 void operator_ended(const at::RecordFunction& function, at::ObserverContext*) {
   ThreadState& thread = state;
   if (thread.depth == 0 || thread.depth-- > kDeepest) return;
   const Call& call = thread.calls[thread.depth];
   const uint64_t sequence = at::sequence_number::peek();
   report_nodes(thread, sequence);
-  if (sink->allocations() == call.allocations) return;
+  if (*thread.allocations == call.allocations) return;
+  const char* name = function.name();
+  if (!call.is_operator || !function.fn_.index()) name = lasting(name);  // the first kind of `fn_` is a string
   // Inside another operator, `empty` says nothing: wait for the one that fills the block.
-  const std::string_view name = function.name();
-  const bool only_allocates = name.starts_with("aten::empty") || name.starts_with("aten::new_empty") || name == "aten::resize_";
-  if (!only_allocates || thread.depth == 0 || !thread.calls[thread.depth - 1].is_operator)
-    describe_outputs(function, call, sequence != call.sequence);
+  const bool is_nested = thread.depth > 0 && thread.calls[thread.depth - 1].is_operator;
+  if (!is_nested || !only_allocates(name)) describe_outputs(function, name, call, sequence != call.sequence);
 }
 
 // Also at a node's end, since a checkpoint runs other nodes inside it, and its gradients are summed afterwards.
 void report_node(const at::RecordFunction& function) { sink->node_running(function.forwardThreadId(), function.seqNr()); }
 
-void start(const LmpOperatorSink* new_sink) {
+void place_nodes() { report_nodes(state, at::sequence_number::peek()); }
+
+void observe_all() { bystanders::observe(true); }
+
+void start(const LmpOperatorSink* new_sink, bool alone) {
   sink = new_sink;
   ++span;
+  place_nodes();
+  bystanders::observe(!alone || at::hasCallbacks());
   handles[0] = at::addGlobalCallback(at::RecordFunctionCallback(operator_began, operator_ended)
                                          .needsInputs(true).needsOutputs(true).scopes({at::RecordScope::FUNCTION}));
   // No inputs here: another reference to a gradient would make autograd copy it.
@@ -126,8 +158,10 @@ void start(const LmpOperatorSink* new_sink) {
 
 void stop() {
   for (const auto handle : handles) at::removeCallback(handle);
+  observe_all();
 }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) const LmpOperatorProbe line_memprof_operator_probe = {start, stop};
+extern "C" __attribute__((visibility("default"))) const LmpOperatorProbe line_memprof_operator_probe = {
+    start, stop, place_nodes, observe_all};

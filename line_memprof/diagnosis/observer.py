@@ -98,10 +98,11 @@ class Observer:
     def modules(self) -> list[Module]:
         report = self._tracer.module_report()
         at_peak = inclusive(report["paths"], "at_peak")
+        names = [("(unnamed)", "Module"), *self._names]
         return [
             {
-                "name": self._names[line["function"]][0],
-                "type": self._names[line["function"]][1],
+                "name": names[line["function"]][0],
+                "type": names[line["function"]][1],
                 "device": device_name(usage),
                 "calls": line["hits"],
                 "net": usage["usage"]["allocated"] - usage["usage"]["freed"],

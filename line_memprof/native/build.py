@@ -26,7 +26,13 @@ class Library:
 
 
 ALLOCATOR_PROBE = Library("the allocator probe", "allocator_probe.so", "probe/allocator_probe.cpp", ("c10", "c10_cuda"))
-OPERATOR_PROBE = Library("the operator probe", "operator_probe.so", "probe/operator_probe.cpp", ("c10", "torch_cpu"))
+OPERATOR_PROBE = Library(
+    "the operator probe",
+    "operator_probe.so",
+    "probe/operator_probe.cpp",
+    ("c10", "torch_cpu"),
+    ("-O2", "-fno-access-control"),
+)
 
 
 def cache_folder() -> Path:
@@ -65,9 +71,8 @@ def _fingerprint(library: Library, torch: Torch, compiler: list[str]) -> str:
     for binary in (torch.allocator_library, Path(compiler[0])):
         status = binary.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
-    for source in sorted(
-        {*SOURCE_FOLDER.glob(library.sources), *SOURCE_FOLDER.glob("*.h"), *SOURCE_FOLDER.glob("dry_run/**/*.h")}
-    ):
+    family = SOURCE_FOLDER / Path(library.sources).parts[0]
+    for source in sorted({*SOURCE_FOLDER.glob(library.sources), *SOURCE_FOLDER.glob("*.h"), *family.rglob("*.h")}):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

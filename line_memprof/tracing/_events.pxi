@@ -5,8 +5,9 @@ cpdef enum Role:
     RUNS_BACKWARD
     SWITCHES_CACHING
     BUILDS_MODEL
-    CALLS_MODULE  # this and the next are watched only while a profiler explains
+    CALLS_MODULE  # this and the rest are watched only while a profiler explains
     STEPS_OPTIMIZER
+    OBSERVES_OPERATORS
 
 # Functions whose loops run over layers, parameters or tokens. Memory that builds up within one call is not growth.
 cdef frozenset ONE_PASS_NAMES = frozenset(
@@ -35,6 +36,7 @@ cdef list roles = []
 cdef bint listening = False
 cdef list explaining = []       # those of `tracers_on` that explain
 cdef LmpOperatorProbe* operator_probe = NULL
+cdef bint probing_operators = False
 
 # Lines come in runs from one function, so most need no look-up. Null unless exactly one ledger watches the code.
 cdef PyObject* last_code = NULL
@@ -89,8 +91,14 @@ cdef inline PyObject* site_of_starting(PyObject* code) except? NULL:
 
 # Events. `line` is 0 for a frame that has not run a line yet.
 
+cdef inline void place_nodes() noexcept:
+    if probing_operators:
+        operator_probe.place_nodes()
+
+
 cdef inline int step_each(Site site, StepKind kind, int line) except -1:
     cdef size_t index
+    place_nodes()
     for index in range(site.functions.size()):
         recorder.step(site.functions[index], kind, line)
     return 0
@@ -104,6 +112,7 @@ cdef inline int on_enter(Site site, int line) except -1:
 cdef inline int on_line(PyObject* code, int line) except -1:
     global last_code, last_function
     if code == last_code:
+        place_nodes()
         recorder.step(last_function, LINE, line)
         return 0
     cdef PyObject* site = find_site(code)
@@ -132,14 +141,19 @@ cdef int play_role(Role role, bint entering) except -1:
         recorder.check_caching()
     elif role == BUILDS_MODEL:
         recorder.step(NULL, BUILD_MODEL, 0)
-    elif role == CALLS_MODULE and explaining:
+    elif role == CALLS_MODULE and explaining and entering:
         module = running_local("self")
         for tracer in tuple(explaining):
-            (<Tracer>tracer).step_module(module, entering)
+            (<Tracer>tracer).enter_module(module)
+    elif role == CALLS_MODULE:
+        for tracer in explaining:
+            recorder.step((<Tracer>tracer).unnamed_module, END_CALL, 0)
     elif role == STEPS_OPTIMIZER and explaining:
         recorder.step(NULL, OPTIMIZING, entering)
         for tracer in tuple(explaining):
             call_python(tracer, (<Tracer>tracer).observer.saw_optimizer, running_local("args")[0])
+    elif role == OBSERVES_OPERATORS and probing_operators:
+        operator_probe.observe_all()
     return 0
 
 

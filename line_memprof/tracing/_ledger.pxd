@@ -11,8 +11,10 @@ cdef extern from "probe_api.h":
     cdef struct LmpOperatorSink:
         pass
     cdef struct LmpOperatorProbe:
-        void (*start)(const LmpOperatorSink* sink)
+        void (*start)(const LmpOperatorSink* sink, bool alone)
         void (*stop)()
+        void (*place_nodes)() noexcept
+        void (*observe_all)()
 
 
 cdef extern from "ledger/recorder.h" namespace "lmp":
@@ -102,6 +104,8 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         LINE "lmp::Step::kLine"
         ENTER "lmp::Step::kEnter"
         LEAVE "lmp::Step::kLeave"
+        CALL "lmp::Step::kCall"
+        END_CALL "lmp::Step::kEndCall"
         BUILD_MODEL "lmp::Step::kBuildModel"
         COLLECTING "lmp::Step::kCollecting"
         OPTIMIZING "lmp::Step::kOptimizing"

@@ -71,8 +71,20 @@ cdef int apply_roles() except -1:
 def set_operator_probe(uintptr_t address):
     global operator_probe
     operator_probe = <LmpOperatorProbe*>address
-    if explaining:
-        operator_probe.start(&operator_sink)
+    update_operator_probe()
+
+
+cdef int update_operator_probe() except -1:
+    global probing_operators
+    if probing_operators == (operator_probe != NULL and len(explaining) > 0):
+        return 0
+    probing_operators = not probing_operators
+    if probing_operators:
+        has_company = getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", True)
+        operator_probe.start(&operator_sink, not has_company)
+    else:
+        operator_probe.stop()
+    return 0
 
 
 def attach_probe(uintptr_t address):

@@ -63,6 +63,7 @@ cdef class Tracer:
     # To explain: a second ledger, whose functions are nn.Module instances, and Python's account of those.
     cdef Ledger* module_ledger
     cdef vector[Function*] module_functions
+    cdef Function* unnamed_module  # the first of that ledger's functions, for modules that could not be looked at
     cdef object observer
     cdef dict module_indexes
 
@@ -83,6 +84,7 @@ cdef class Tracer:
         """`observer.indexes` numbers modules by id; `saw_module` adds one, and `saw_optimizer` is told of steps."""
         self.observer, self.module_indexes = observer, observer.indexes
         self.module_ledger = new Ledger()
+        self.unnamed_module = self.module_ledger.add_function(1, False)
         recorder.add(self.module_ledger[0])
         self.ledger.explain_with(self.module_ledger[0])
 
@@ -113,8 +115,7 @@ cdef class Tracer:
         if self.module_ledger:
             recorder.switch_on(self.module_ledger[0])
             explaining.append(self)
-            if operator_probe and len(explaining) == 1:
-                operator_probe.start(&operator_sink)
+            update_operator_probe()
         apply_roles()
         for index in range(len(self.codes)):
             self.connect(index)
@@ -126,6 +127,7 @@ cdef class Tracer:
     def switch_off(self):
         if not self.is_on:
             return
+        place_nodes()
         self.is_on = False
         tracers_on.remove(self)
         if self in searching:
@@ -136,8 +138,7 @@ cdef class Tracer:
         recorder.switch_off(self.ledger[0])
         if self.module_ledger:
             explaining.remove(self)
-            if operator_probe and not explaining:
-                operator_probe.stop()
+            update_operator_probe()
             recorder.switch_off(self.module_ledger[0])
             apply_roles()
         subscribe_globally()
@@ -183,20 +184,19 @@ cdef class Tracer:
             converted.push_back(one)
         recorder.label(self.ledger[0], converted)
 
-    cdef int step_module(self, module, bint entering) except -1:
+    cdef int enter_module(self, module) except -1:
+        cdef Function* function = self.unnamed_module
+        cdef size_t index
         known = self.module_indexes.get(id(module))
-        if known is None and entering:
+        if known is None:
             known = call_python(self, self.observer.saw_module, module)
-        if known is None or known is FAILED:
-            return 0
-        cdef size_t index = known
-        while index >= self.module_functions.size():
-            self.module_functions.push_back(self.module_ledger.add_function(1, False))
-        if not self.is_on:  # another thread may have turned it off while Python ran
-            return 0
-        if entering:
-            recorder.step(self.module_functions[index], ENTER, 0)
-        recorder.step(self.module_functions[index], LINE if entering else LEAVE, 1)
+        if known is not FAILED:
+            index = known
+            while index >= self.module_functions.size():
+                self.module_functions.push_back(self.module_ledger.add_function(1, False))
+            function = self.module_functions[index]
+        if self.is_on:  # another thread may have turned it off while Python ran
+            recorder.step(function, CALL, 1)
         return 0
 
     cdef int connect(self, size_t index) except -1:

@@ -91,6 +91,8 @@ class Connection:
             for step, _ in nested_code(torch.optim.Optimizer.profile_hook_step.__code__, ""):
                 if step.co_name == "wrapper":
                     _tracer.assign_role(step, _tracer.Role.STEPS_OPTIMIZER)
+            for start in (torch.autograd.profiler._run_on_profiler_start, torch.profiler.ExecutionTraceObserver.start):
+                _tracer.assign_role(start.__code__, _tracer.Role.OBSERVES_OPERATORS)
             _tracer.set_operator_probe(probe)
             self._operators_loaded = True
         except Exception as error:

@@ -131,7 +131,7 @@ class Program {
 
   void make_tensor() {
     const LmpOperatorSink& sink = Recorder::operator_sink;
-    const uint64_t before = sink.allocations();
+    const uint64_t before = *sink.allocations();
     const Tensor& tensor = tensors_.emplace_back(Tensor{below(kDevices), next_address += 1 << 24, 512 << below(15)});
     tensor.allocate();
     CHECK(sink.claim(tensor.address, before) && !sink.claim(tensor.address, before));
