@@ -32,9 +32,15 @@ class CallPaths {
   const std::deque<Path>& all() const { return paths_; }
 
   Path& extend(Path& parent, Line& line) {
+    if (line.last_caller != &parent) line.last_path = &look_up(parent, line), line.last_caller = &parent;
+    return *line.last_path;
+  }
+
+ private:
+  Path& look_up(Path& parent, Line& line) {
     const uint64_t key = uint64_t{parent.id} << 32 | (line.id + 1);
     if (Path** known = steps_.find(key)) return **known;
-    if (steps_.size() >= kMostSteps && parent.parent) return extend(root(), line);
+    if (steps_.size() >= kMostSteps && parent.parent) return look_up(root(), line);
     Path* path = &parent;
     while (path && path->line != &line) path = path->parent;  // recursion folds onto its first visit
     if (!path) path = &paths_.emplace_back(Path{&parent, &line, static_cast<uint32_t>(paths_.size())});
@@ -42,7 +48,6 @@ class CallPaths {
     return *path;
   }
 
- private:
   // Past this, a new path keeps its line and loses its callers, so that memory stays bounded.
   static constexpr size_t kMostSteps = 1 << 18;
 

@@ -18,6 +18,8 @@ class FlatMap {
     return slot.key ? &slot.value : nullptr;
   }
 
+  void prefetch(uint64_t key) const { __builtin_prefetch(&slots_[home(key)]); }
+
   void set(uint64_t key, Value value) {
     if (2 * (size_ + 1) > slots_.size()) grow();
     Slot& slot = slots_[position(key)];

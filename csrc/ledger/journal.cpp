@@ -13,7 +13,12 @@ void Journal::surviving_lack_of_memory(const Work& work) noexcept {
 
 void Journal::replay() noexcept {
   surviving_lack_of_memory([&] {
-    for (size_t index = 0; index < size_; ++index) apply(entries_[index]);
+    constexpr size_t kLookAhead = 8;  // a table of many blocks is not in the cache
+    for (size_t index = 0; index < size_; ++index) {
+      if (index + kLookAhead < size_)
+        for (const Ledger* ledger : ledgers) ledger->expect_block(entries_[index + kLookAhead].address);
+      apply(entries_[index]);
+    }
   });
   size_ = 0;
   tensors_.clear();
@@ -32,9 +37,13 @@ void Journal::catch_up_all() noexcept {
 
 void Journal::take_steps(Thread& thread, uint32_t end) {
   while (thread.steps_replayed < end) {
-    const Step& step = thread.steps[thread.steps_replayed++];
-    if (step.function) step.function->ledger.take_step(thread, step);
-    else if (step.kind == Step::kCollecting) thread.collecting = step.line;
+    const Step& step = thread.steps[thread.steps_replayed];
+    if (step.function) {
+      step.function->ledger.take_steps(thread, end);
+      continue;
+    }
+    ++thread.steps_replayed;
+    if (step.kind == Step::kCollecting) thread.collecting = step.line;
     else if (step.kind == Step::kOptimizing) thread.optimizing = step.line;
     else for_each_on([&](Ledger& ledger) { ledger.note_model_building(thread); });
   }

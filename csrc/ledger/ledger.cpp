@@ -4,15 +4,31 @@ namespace lmp {
 
 // Steps
 
-Line& Ledger::line(Function& function, int number) {
-  if (Line* known = function.find(number)) return *known;
+[[gnu::noinline]] Line& Ledger::add_line(Function& function, int number) {
   Line& line = lines_.emplace_back(Line{&function, number, static_cast<uint32_t>(lines_.size())});
   function.add(line);
   return line;
 }
 
-void Ledger::take_step(Thread& thread, const Step& step) {
+inline Line& Ledger::line(Function& function, int number) {
+  Line* known = function.find(number);
+  return known ? *known : add_line(function, number);
+}
+
+void Ledger::adopt_frame(Thread& thread, Function& function, int number) {
+  take_step(thread.stack(slot), {&function, number, Step::kEnter});
+}
+
+void Ledger::take_steps(Thread& thread, uint32_t end) {
   Stack& stack = thread.stack(slot);
+  const Step* steps = thread.steps.get();
+  for (uint32_t next = thread.steps_replayed; next < end && steps[next].function && &steps[next].function->ledger == this;) {
+    thread.steps_replayed = ++next;
+    take_step(stack, steps[next - 1]);
+  }
+}
+
+[[gnu::always_inline]] inline void Ledger::take_step(Stack& stack, const Step& step) {
   Function& function = *step.function;
   if (step.kind == Step::kEnter) return stack.push(&function, step.line > 0 ? &line(function, step.line) : nullptr);
   if (step.kind == Step::kEndCall) return stack.pop_to(std::max<size_t>(stack.depth(), 1) - 1);

@@ -22,7 +22,8 @@ class Ledger {
   void explain_with(Ledger& modules) { modules_ = &modules; }
   bool explains() const { return modules_; }
 
-  void take_step(Thread& thread, const Step& step);
+  void take_steps(Thread& thread, uint32_t end);  // as many of the thread's next steps as are this ledger's
+  void adopt_frame(Thread& thread, Function& function, int line);
   void note_model_building(Thread& thread);
 
   // The allocator's totals, after a time in which its events went unseen.
@@ -36,6 +37,7 @@ class Ledger {
 
   // The release of a block, which its owner notes even while the ledger is off.
   void disown(uint64_t address, const Cause& cause);
+  void expect_block(uint64_t address) const { blocks_.prefetch(address); }
   bool owns_blocks() const { return blocks_.size() > 0 || kinds_.tracks_blocks(); }
 
   void enter_backward(BackwardCall& call, const Cause& cause);
@@ -74,7 +76,9 @@ class Ledger {
   Actor actor_of(const Cause& cause) const;
   Kinds::Position position_of(const Cause& cause) const;
   Path& owner(const Actor& actor);
+  void take_step(Stack& stack, const Step& step);
   Line& line(Function& function, int number);
+  Line& add_line(Function& function, int number);
   Device& device_at(int index);
   void set_level(int index, int64_t level, const Line* line);
   void charge(int device, const Usage& usage, const Actor& actor);

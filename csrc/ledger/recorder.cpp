@@ -131,7 +131,7 @@ void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
   Guard guard(lock_);
   Thread& thread = journal_.thread_with(thread_id);
   journal_.catch_up(thread);
-  function->ledger.take_step(thread, {function, line, Step::kEnter});
+  function->ledger.adopt_frame(thread, *function, line);
 }
 
 void Recorder::check_caching() {

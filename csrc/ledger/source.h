@@ -11,6 +11,7 @@ namespace lmp {
 
 class Ledger;
 class Function;
+struct Path;
 
 struct Line {
   Function* function;
@@ -20,6 +21,7 @@ struct Line {
   int callers = 0;  // frames, on any thread, that wait on this line for a callee
   bool builds_model = false;
   PerDevice<Usage> usage{};
+  Path *last_caller = nullptr, *last_path = nullptr;  // a line is mostly reached as it was the time before
 
   // `counted_elsewhere`: the line is also further down the stack, where these events will arrive too.
   static void add_execution(PerDevice<Usage>& totals, const PerDevice<Usage>& execution, bool counted_elsewhere) {
