@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/* line_memprof/*/*.px[di] line_memprof/*/*.pyx)
 
 # Python:torch. Each Python has to be on PATH as python3.N.
-MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest
+MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
 
 .PHONY: demo test lint matrix
 
@@ -15,23 +15,24 @@ demo: $(VENV)/.line_memprof-examples
 	else echo 'No GPU was found, so this is a dry run.'; \
 	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py; fi
 
-test: $(VENV)/.line_memprof-test
+test: $(VENV)/.line_memprof-test,lint
 	$(BIN)/python -m pytest -n 2
 
-lint: $(VENV)/.line_memprof-lint
+lint: $(VENV)/.line_memprof-test,lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 matrix:
-	@set -e; for pair in $(MATRIX); do \
+	@failed=; for pair in $(MATRIX); do \
 	  version=$${pair%:*}; torch=$${pair#*:}; \
-	  $(MAKE) test PYTHON=python$$version VENV=.venv-$$version-$$torch TORCH=$$(echo torch==$$torch | sed 's/==latest//'); \
-	done
+	  $(MAKE) test PYTHON=python$$version VENV=.venv-$$version-$$torch \
+	    TORCH=$$(echo torch==$$torch | sed 's/==latest//') || failed="$$failed $$pair"; \
+	done; echo "Failed:$${failed:- none}"; test -z "$$failed"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.line_memprof-%: $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[$*]' $(TORCH)
+	$(BIN)/python -m pip install --no-compile --editable '.[$*]' $(TORCH)
 	touch $@

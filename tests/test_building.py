@@ -75,3 +75,13 @@ def test_an_installed_wheel_built_from_the_sdist(folder, cache):
     result = python("-S", "site/bin/memprof", "--dry-run", "job.py", env={**without_dry_run(), "PYTHONPATH": paths})
     assert result.stdout.startswith(str(folder / "site"))
     assert "compiling the allocator probe" in result.stderr and "peak 8.4 MB" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("pretence", "remedy"),
+    [("sys.platform = 'win32'", "WSL 2"), ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "free-threaded")],
+)
+def test_other_platforms_are_refused_with_a_remedy(pretence, remedy):
+    code = f"import runpy, sys, sysconfig, Cython.Build, setuptools; {pretence}; runpy.run_path('setup.py')"
+    (message,) = python("-c", code, status=1, cwd=ROOT).stderr.splitlines()
+    assert remedy in message
