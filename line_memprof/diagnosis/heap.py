@@ -151,7 +151,7 @@ def cycle_above(lost: Any, heap: Heap) -> str | None:
         queue = deque([start])
         while queue and len(found) < 1000:
             for one in referrers.get(id(queue.popleft()), ()):
-                if found.setdefault(id(one), None) is None:
+                if id(one) not in found:
                     found[id(one)] = one
                     queue.append(one)
         return list(found.values())
