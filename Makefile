@@ -7,6 +7,9 @@ NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/
 # Python:torch. Each Python has to be on PATH as python3.N.
 MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
 
+# pip compiles no bytecode here, to save time. Without a cache of it, each test's process would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint matrix
 
 demo: $(VENV)/.line_memprof-examples
