@@ -77,6 +77,22 @@ def test_checkpoints_survive_each_way_of_saving(folder):
         assert not os.path.lexists(name)
 
 
+def test_pathlib_is_guarded_too(folder):
+    names = ["written.pt", "deleted.pt", "moved.pt", "replaced.pt"]
+    for name in names:
+        (folder / name).write_text("good")
+    script = """
+        from pathlib import Path
+        Path("written.pt").write_text("bad")
+        Path("deleted.pt").unlink()
+        Path("moved.pt").rename("elsewhere.pt")
+        Path("new").write_text("bad")
+        Path("new").replace("replaced.pt")
+    """
+    memprof("--dry-run", write("job.py", script))
+    assert [(folder / name).read_text() for name in names] == ["good"] * 4
+
+
 def test_an_earlier_runs_stand_in_is_not_read(folder):
     (folder / "model.pt").write_text("good")
     (folder / "model.pt.dry-run").write_text("stale")

@@ -14,6 +14,7 @@ import io
 import os
 import pkgutil
 import shutil
+import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
@@ -55,6 +56,8 @@ def install() -> None:
     os.rename, os.replace = _guard_move(os.rename), _guard_move(os.replace)
     os.remove, os.unlink = _guard_removal(os.remove), _guard_removal(os.unlink)
     shutil.rmtree = _guard_removal(shutil.rmtree)
+    if sys.version_info < (3, 11) and (pathlib := sys.modules.get("pathlib")):  # it kept the originals when imported
+        vars(pathlib._normal_accessor).update(open=io.open, rename=os.rename, replace=os.replace, unlink=os.unlink)
     when_imported("torch", _guard_torch)
     when_imported("safetensors", _guard_safetensors)
 
