@@ -26,6 +26,17 @@ ctypes.CDLL(None).pthread_mutex_lock(mutex), ctypes.CDLL(None).pthread_mutex_loc
 """
 
 
+@pytest.fixture(autouse=True)
+def default_signals():
+    """`nohup` and `&` make children ignore these. A handler, unlike that, is not inherited."""
+    ignored = [number for number in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
+    yield
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "output"),
     [
