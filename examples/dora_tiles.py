@@ -8,6 +8,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 4):
+    raise ImportError(
+        f"The DoRA kernels need Triton 3.4 or later, not {triton.__version__}. Install torch 2.8 or later."
+    )
+
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton then runs kernels in NumPy, on CPU tensors too
 LONGEST_STEP = 256  # every step divides it
 

@@ -9,7 +9,8 @@ from support import ROOT, as_dict
 
 from line_memprof import LineProfiler
 
-for package in ("triton", "peft", "bitsandbytes"):
+pytest.importorskip("triton", minversion="3.4")
+for package in ("peft", "bitsandbytes"):
     pytest.importorskip(package)
 sys.path += [str(ROOT / "examples"), str(ROOT / "benchmarks")]
 import dora  # noqa: E402

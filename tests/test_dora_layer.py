@@ -10,7 +10,8 @@ from torch import nn
 
 from line_memprof import dry_run
 
-for package in ("triton", "peft", "bitsandbytes"):
+pytest.importorskip("triton", minversion="3.4")
+for package in ("peft", "bitsandbytes"):
     pytest.importorskip(package)
 sys.path += [str(ROOT / "examples"), str(ROOT / "benchmarks")]
 import dora_weights  # noqa: E402
