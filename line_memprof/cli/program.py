@@ -66,7 +66,9 @@ class Program:
 
     def run(self, on_command: Callable[[CodeType], None]) -> None:
         main = ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=importlib.machinery.BuiltinImporter)
+        vars(main).update(__builtins__=builtins, __loader__=importlib.machinery.BuiltinImporter)
+        if sys.version_info < (3, 14):  # later ones compute them on demand, and this would hide them
+            main.__annotations__ = {}
         self._launcher = sys.modules["__main__"]  # its frames are still running
         sys.modules["__main__"] = main
         sys.argv = [{"script": self.target, "module": "-m", "command": "-c"}[self.kind], *self.arguments]
