@@ -11,23 +11,50 @@ void Journal::surviving_lack_of_memory(const Work& work) noexcept {
   }
 }
 
+// If the helper has not got round to the last batch, the writer does the work.
+void Journal::pass_on_batch() noexcept {
+  replay_full_batch();
+  filling_->size = std::exchange(written_, 0);
+  std::swap(filling_, full_);
+}
+
+void Journal::hand_over() noexcept {
+  {
+    std::lock_guard guard(replaying_);
+    pass_on_batch();
+  }
+  helper_.ask();
+}
+
 void Journal::replay() noexcept {
-  surviving_lack_of_memory([&] {
-    constexpr size_t kLookAhead = 8;  // a table of many blocks is not in the cache
-    for (size_t index = 0; index < size_; ++index) {
-      if (index + kLookAhead < size_)
-        for (const Ledger* ledger : ledgers) ledger->expect_block(entries_[index + kLookAhead].address);
-      apply(entries_[index]);
-    }
-  });
-  size_ = 0;
-  tensors_.clear();
+  std::lock_guard guard(replaying_);
+  pass_on_batch();
+  replay_full_batch();
+}
+
+void Journal::replay_full_batch() noexcept {
+  constexpr size_t kLookAhead = 8;  // a table of many blocks is not in the cache
+  const size_t size = std::exchange(full_->size, 0);
+  for (size_t index = 0; index < size; ++index) {
+    if (index + kLookAhead < size)
+      for (const Ledger* ledger : ledgers) ledger->expect_block(full_->entries[index + kLookAhead].address);
+    surviving_lack_of_memory([&] { apply(full_->entries[index]); });
+  }
+  full_->tensors.clear();
+}
+
+void Journal::make_room_for_steps(Thread& thread) {
+  const uint64_t in_this_half = thread.step_count % Thread::kStepsPerBatch;
+  if (in_this_half == 0 && thread.step_count > 0) {
+    write(Entry::kSteps, 0, &thread, 0, 0, 0);
+    hand_over();  // which finishes any batch that refers to the other half
+  }
+  thread.step_limit = thread.step_count - in_this_half + Thread::kStepsPerBatch;
 }
 
 void Journal::catch_up(Thread& thread) noexcept {
   replay();
-  surviving_lack_of_memory([&] { take_steps(thread, thread.step_count); });
-  thread.step_count = thread.steps_replayed = 0;
+  take_steps(thread, thread.step_count);
 }
 
 void Journal::catch_up_all() noexcept {
@@ -35,22 +62,26 @@ void Journal::catch_up_all() noexcept {
   for (auto& [id, thread] : threads) catch_up(*thread);
 }
 
-void Journal::take_steps(Thread& thread, uint32_t end) {
-  while (thread.steps_replayed < end) {
-    const Step& step = thread.steps[thread.steps_replayed];
-    if (step.function) {
-      step.function->ledger.take_steps(thread, end);
-      continue;
+void Journal::take_steps(Thread& thread, uint64_t end) {
+  surviving_lack_of_memory([&] {
+    while (thread.steps_replayed < end) {
+      const Step& step = thread.step(thread.steps_replayed);
+      if (step.function) {
+        step.function->ledger.take_steps(thread, end);
+        continue;
+      }
+      ++thread.steps_replayed;
+      if (step.kind == Step::kCollecting) thread.collecting = step.line;
+      else if (step.kind == Step::kOptimizing) thread.optimizing = step.line;
+      else for_each_on([&](Ledger& ledger) { ledger.note_model_building(thread); });
     }
-    ++thread.steps_replayed;
-    if (step.kind == Step::kCollecting) thread.collecting = step.line;
-    else if (step.kind == Step::kOptimizing) thread.optimizing = step.line;
-    else for_each_on([&](Ledger& ledger) { ledger.note_model_building(thread); });
-  }
+  });
+  thread.steps_replayed = end;  // even after a fault, since the ring moves on
 }
 
 void Journal::apply(const Entry& entry) {
-  if (entry.thread) take_steps(*entry.thread, entry.steps);
+  if (Thread* thread = entry.thread)
+    take_steps(*thread, thread->steps_replayed + static_cast<uint16_t>(entry.steps - thread->steps_replayed));
   const Cause who = cause(entry.thread, entry.backward);
   for (Ledger* ledger : ledgers) {
     if (!ledger->on) {
@@ -63,7 +94,8 @@ void Journal::apply(const Entry& entry) {
       case Entry::kFree: ledger->release(entry.device, entry.address, entry.value, who); break;
       case Entry::kReserve: ledger->reserve(entry.device, entry.address, entry.value, who); break;
       case Entry::kDrift: ledger->drift(entry.device, entry.value, who); break;
-      case Entry::kTensor: ledger->describe(entry.address, tensors_[entry.value], who); break;
+      case Entry::kSteps: break;
+      case Entry::kTensor: ledger->describe(entry.address, full_->tensors[entry.value], who); break;
       case Entry::kNodes: ledger->note_nodes(entry.address, entry.value, entry.value + entry.count, who); break;
       case Entry::kNodeRunning: ledger->run_node(entry.address, entry.value, who); break;
     }
@@ -72,8 +104,7 @@ void Journal::apply(const Entry& entry) {
 
 Thread& Journal::thread_with(uint64_t id) {
   auto& thread = threads[id];
-  if (!thread) thread = std::make_unique<Thread>();
-  thread->id = id;
+  if (!thread) thread = std::make_unique<Thread>(id);
   return *thread;
 }
 

@@ -19,12 +19,13 @@ void Ledger::adopt_frame(Thread& thread, Function& function, int number) {
   take_step(thread.stack(slot), {&function, number, Step::kEnter});
 }
 
-void Ledger::take_steps(Thread& thread, uint32_t end) {
+void Ledger::take_steps(Thread& thread, uint64_t end) {
   Stack& stack = thread.stack(slot);
-  const Step* steps = thread.steps.get();
-  for (uint32_t next = thread.steps_replayed; next < end && steps[next].function && &steps[next].function->ledger == this;) {
+  for (uint64_t next = thread.steps_replayed; next < end;) {
+    const Step& step = thread.step(next);
+    if (!step.function || &step.function->ledger != this) return;
     thread.steps_replayed = ++next;
-    take_step(stack, steps[next - 1]);
+    take_step(stack, step);
   }
 }
 

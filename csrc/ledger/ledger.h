@@ -1,5 +1,5 @@
 // One profiler's accounts: what each line did, and who owns each live block.
-// The journal calls in, in the order in which things happened, with the recorder's lock held.
+// The journal calls in, in the order in which things happened, and from one thread at a time.
 #pragma once
 
 #include <deque>
@@ -22,7 +22,7 @@ class Ledger {
   void explain_with(Ledger& modules) { modules_ = &modules; }
   bool explains() const { return modules_; }
 
-  void take_steps(Thread& thread, uint32_t end);  // as many of the thread's next steps as are this ledger's
+  void take_steps(Thread& thread, uint64_t end);  // as many of the thread's next steps as are this ledger's
   void adopt_frame(Thread& thread, Function& function, int line);
   void note_model_building(Thread& thread);
 

@@ -48,10 +48,11 @@ inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread&
       record(sized, has_totals ? &totals : nullptr);
       if (event.kind == LMP_OUT_OF_MEMORY) record_failure(event, fraction);
     } else if (event.kind == LMP_FREE) {
+      journal_.replay();
       for (Ledger* ledger : journal_.ledgers) ledger->disown(event.address, {});
     }
   } catch (const std::exception&) {
-    journal_.for_each_on([](Ledger& ledger) { ledger.saw_fault = true; });
+    flag_ledgers(&Ledger::saw_fault);
   }
 }
 
@@ -74,7 +75,7 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
       recent_blocks.remember(event.address);
       device.pending = {event.address, totals->active, &thread, this_backward()};
       device.has_pending.store(true, std::memory_order_relaxed);
-      thread.room = 0;
+      thread.step_limit = 0;
       return;
     case LMP_FREE: return record_block(event, bytes, thread);
     case LMP_SEGMENT:
@@ -108,7 +109,7 @@ void Recorder::reconcile(int index, int64_t allocated) {
     journal_.write(Entry::kDrift, index, polling_ ? &this_thread() : nullptr, polling_ ? this_backward() : 0, 0, change);
     if (!polling_) {
       trust_sizes_ = false;
-      journal_.for_each_on([](Ledger& ledger) { ledger.saw_miscount = true; });
+      flag_ledgers(&Ledger::saw_miscount);
     }
   }
   device.allocated = allocated;

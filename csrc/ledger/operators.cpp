@@ -13,7 +13,7 @@ void Recorder::write_for_operator(const Write& write) noexcept {
   try {
     if (self.interest_ == kAll) write(self.journal_, self.this_thread(), self.this_backward());
   } catch (const std::exception&) {
-    self.journal_.for_each_on([](Ledger& ledger) { ledger.saw_fault = true; });
+    self.flag_ledgers(&Ledger::saw_fault);
   }
 }
 

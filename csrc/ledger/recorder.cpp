@@ -22,7 +22,7 @@ Recorder& Recorder::instance() {
 
 Recorder::Recorder() {
   pthread_key_create(&thread_exit_key, [](void* thread) { instance_->forget_thread(static_cast<Thread*>(thread)); });
-  pthread_atfork([] { instance_->lock_.lock(); }, [] { instance_->lock_.unlock(); }, [] { instance_->after_fork_in_child(); });
+  pthread_atfork([] { instance_->before_fork(); }, [] { instance_->after_fork(); }, [] { instance_->after_fork_in_child(); });
 }
 
 int Recorder::attach(const LmpProbe* probe) {
@@ -30,13 +30,14 @@ int Recorder::attach(const LmpProbe* probe) {
   if (access == LMP_NOTHING) return access;
   const int count = probe->device_count();
   {
-    Guard guard(lock_);
+    LedgerGuard guard(*this);
     devices_ = std::make_unique<Device[]>(count);
     probe_ = probe;
     polling_ = access == LMP_TOTALS;
     device_count_ = count;
-    for (auto& [id, thread] : journal_.threads) thread->room = 0;
+    for (auto& [id, thread] : journal_.threads) thread->step_limit = 0;
   }
+  journal_.start_helper();  // no sooner: a program without threads may count on that, and CUDA has started its own
   for (Ledger* ledger : journal_.ledgers)
     if (ledger->on) rebase(*ledger);
   return access;
@@ -45,20 +46,20 @@ int Recorder::attach(const LmpProbe* probe) {
 // Ledgers
 
 void Recorder::add(Ledger& ledger) {
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   journal_.ledgers.push_back(&ledger);
 }
 
 void Recorder::remove(Ledger& ledger) {
   if (ledger.on) switch_off(ledger);
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   remove_where(journal_.ledgers, [&](const Ledger* other) { return other == &ledger; });
   update_interest();
 }
 
 void Recorder::switch_on(Ledger& ledger) {
   {
-    Guard guard(lock_);
+    LedgerGuard guard(*this);
     const auto& all = journal_.ledgers;
     const auto has_slot = [&](const Ledger* other) { return other->on && other->slot == ledger.slot; };
     for (ledger.slot = 0; std::any_of(all.begin(), all.end(), has_slot);) ++ledger.slot;
@@ -69,13 +70,13 @@ void Recorder::switch_on(Ledger& ledger) {
 // Turns the ledger on, starting from the allocator's totals.
 void Recorder::rebase(Ledger& ledger) {
   {
-    Guard guard(lock_);
+    LedgerGuard guard(*this);
     ++rebasing_;
     update_interest();  // listen first, so that nothing happens between the totals and the events
   }
   settle_all();
   {
-    Guard guard(lock_);
+    LedgerGuard guard(*this);
     journal_.catch_up_all();
     --rebasing_;
     ledger.on = true;
@@ -88,7 +89,7 @@ void Recorder::rebase(Ledger& ledger) {
 
 void Recorder::switch_off(Ledger& ledger) {
   settle_all();
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   journal_.catch_up_all();
   // Callers of backward() last: a frame looks at its callers' lines as it ends.
   for (const bool callers : {false, true})
@@ -100,7 +101,7 @@ void Recorder::switch_off(Ledger& ledger) {
 
 Report Recorder::report(Ledger& ledger) {
   settle_all();
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   journal_.catch_up_all();
   std::vector<const Stack*> stacks;
   if (ledger.on)
@@ -110,25 +111,23 @@ Report Recorder::report(Ledger& ledger) {
 
 std::vector<BlockReport> Recorder::live_blocks(Ledger& ledger) {
   settle_all();
-  Guard guard(lock_);
-  journal_.replay();
+  LedgerGuard guard(*this);
   return ledger.live_blocks();
 }
 
 int64_t Recorder::failure_count(Ledger& ledger) {
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   return ledger.failure_count();
 }
 
 void Recorder::label(Ledger& ledger, const std::vector<Label>& labels) {
   settle_all();
-  Guard guard(lock_);
-  journal_.replay();
+  LedgerGuard guard(*this);
   for (const Label& one : labels) ledger.label(one.device, one.address, one.bytes, static_cast<Kind>(one.kind));
 }
 
 void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   Thread& thread = journal_.thread_with(thread_id);
   journal_.catch_up(thread);
   function->ledger.adopt_frame(thread, *function, line);
@@ -137,7 +136,12 @@ void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
 void Recorder::check_caching() {
   if (!probe_ || polling_ || probe_->is_caching()) return;
   Guard guard(lock_);
-  journal_.for_each_on([](Ledger& ledger) { ledger.saw_uncached = true; });
+  flag_ledgers(&Ledger::saw_uncached);
+}
+
+void Recorder::flag_ledgers(bool Ledger::*flag) {
+  journal_.replay();
+  journal_.for_each_on([&](Ledger& ledger) { ledger.*flag = true; });
 }
 
 void Recorder::update_interest() {
@@ -159,7 +163,7 @@ void Recorder::update_interest() {
 void Recorder::enter_backward() {
   if (!probe_) return;
   settle_own_blocks();
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   Thread& thread = this_thread();
   journal_.catch_up(thread);
   BackwardCall call{++backward_count_, &thread};
@@ -172,7 +176,7 @@ void Recorder::enter_backward() {
 void Recorder::leave_backward() {
   if (!probe_) return;
   settle_all();
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   const uint64_t number = this_backward();
   const BackwardCall* call = journal_.cause(nullptr, number).backward;
   if (!call || call->caller != current_thread) return;  // it began before we watched
@@ -193,9 +197,8 @@ Thread& Recorder::make_room() {
   settle_own_blocks();
   Guard guard(lock_);
   Thread& thread = this_thread();
-  if (!thread.steps) thread.steps.reset(new Step[Thread::kMostSteps]);
-  if (thread.step_count == Thread::kMostSteps) journal_.catch_up(thread);
-  thread.room = polling_ ? 0 : Thread::kMostSteps;
+  journal_.make_room_for_steps(thread);
+  if (polling_) thread.step_limit = 0;
   return thread;
 }
 
@@ -206,7 +209,7 @@ Thread& Recorder::register_thread() {
 }
 
 void Recorder::forget_thread(Thread* thread) {
-  Guard guard(lock_);
+  LedgerGuard guard(*this);
   current_thread = nullptr;
   journal_.catch_up(*thread);
   for (int index = 0; index < device_count_; ++index)
@@ -216,8 +219,21 @@ void Recorder::forget_thread(Thread* thread) {
   if (std::none_of(journal_.backward_calls.begin(), journal_.backward_calls.end(), is_caller)) journal_.threads.erase(thread->id);
 }
 
+// Forks
+
+void Recorder::before_fork() {
+  lock_.lock();
+  journal_.hold_helper();
+}
+
+void Recorder::after_fork() {
+  journal_.release_helper();
+  lock_.unlock();
+}
+
 // CUDA is unusable in a child forked after it started, and a vanished thread may hold a device's lock.
 void Recorder::after_fork_in_child() {
+  after_fork();
   journal_.catch_up_all();
   probe_ = nullptr;
   polling_ = false;
@@ -227,7 +243,6 @@ void Recorder::after_fork_in_child() {
       for (auto& stack : thread->stacks) stack->reset();
   journal_.backward_calls.clear();
   update_interest();
-  lock_.unlock();
 }
 
 }  // namespace lmp

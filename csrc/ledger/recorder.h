@@ -44,8 +44,8 @@ class alignas(64) Recorder {
 
   void step(Function* function, Step::Kind kind, int line) {
     Thread* thread = current_thread;
-    if (!thread || thread->step_count >= thread->room) thread = &make_room();
-    thread->steps[thread->step_count++] = {function, line, kind};
+    if (!thread || thread->step_count >= thread->step_limit) thread = &make_room();
+    thread->add({function, line, kind});
   }
 
   void enter_backward();
@@ -74,18 +74,26 @@ class alignas(64) Recorder {
   };
 
   enum Interest { kNone, kReleases, kAll };
-  using Guard = std::lock_guard<SpinLock>;
+  using Guard = std::lock_guard<SpinLock>;  // enough to write in the journal
+
+  // For anything else: the ledgers are up to date, and the helper thread is not at work on them.
+  struct LedgerGuard : Guard {
+    explicit LedgerGuard(Recorder& recorder) : Guard(recorder.lock_) { recorder.journal_.replay(); }
+  };
 
   Recorder();
 
   // recorder.cpp
   void rebase(Ledger& ledger);
   void update_interest();
+  void flag_ledgers(bool Ledger::*flag);
   Thread& make_room();
   Thread& this_thread() { return current_thread ? *current_thread : register_thread(); }
   Thread& register_thread();
   uint64_t this_backward() const { return journal_.backward_calls.empty() ? 0 : probe_->current_backward(); }
   void forget_thread(Thread* thread);
+  void before_fork();
+  void after_fork();
   void after_fork_in_child();
 
   // measuring.cpp

@@ -26,19 +26,38 @@ struct Step {
   Kind kind;
 };
 
+// Starts fetching memory that is about to be written, and that another core read last.
+inline void prefetch_for_writing(const void* address) {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(address));  // unless told the processor, compilers emit a prefetch for reading
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Each ledger that is on has a slot: its index in `stacks` and `accounts`.
 struct Thread {
-  static constexpr uint32_t kMostSteps = 4096;
+  static constexpr uint64_t kStepsPerBatch = 4096;
 
-  // The thread adds steps with the GIL and no lock. `room` is 0 while it has to visit the recorder first.
-  uint32_t step_count = 0, room = 0;
-  std::unique_ptr<Step[]> steps;
-  uint64_t id = 0;  // as threading.get_ident() gives it
+  explicit Thread(uint64_t id) : id(id) {}
+
+  // The thread adds steps with the GIL and no lock. At `step_limit` it has to visit the recorder first.
+  uint64_t step_count = 0, step_limit = 0;
+  const uint64_t id;  // as threading.get_ident() gives it
 
   // As of the last step that was replayed.
-  uint32_t steps_replayed = 0;
+  alignas(64) uint64_t steps_replayed = 0;
   bool collecting = false, optimizing = false;
   std::vector<std::unique_ptr<Stack>> stacks;
+
+  alignas(64) Step ring[2 * kStepsPerBatch];  // one half is filled while the other is replayed
+
+  Step& step(uint64_t number) { return ring[number % std::size(ring)]; }
+
+  void add(const Step& next) {
+    step(step_count++) = next;
+    prefetch_for_writing(&step(step_count + 8));
+  }
 
   Stack& stack(size_t slot) {
     while (slot >= stacks.size()) stacks.push_back(std::make_unique<Stack>());
