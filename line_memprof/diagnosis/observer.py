@@ -24,10 +24,10 @@ class Observer:
     """It holds no module, optimizer or tensor."""
 
     def __init__(self, tracer: Tracer) -> None:
-        self.indexes: dict[int, int] = {}  # by a live module's id
         self.warnings: list[str] = []
         self.labelled_last_span = False  # then a profile need not search the heap again
         self._tracer = tracer
+        self._indexes: dict[int, int] = {}  # by a live module's id
         self._names: list[tuple[str, str]] = []  # by index: the qualified name and the class
         self._index_by_name: dict[tuple[str, str], int] = {}
         self._owners: dict[str, weakref.ref[Any]] = {}  # by name
@@ -36,7 +36,9 @@ class Observer:
         tracer.explain_with(self)
 
     def saw_module(self, root: Any) -> int:
-        """A module that no known one contains: it names its descendants."""
+        """Gives the module's index. One that no known module contains names its descendants."""
+        if id(root) in self._indexes:
+            return self._indexes[id(root)]
         members = list(sys.modules["torch"].nn.Module.named_modules(root))
         kind = type(root).__name__
         # The first model's names stand alone. A name is free again once its module is gone, so the list is bounded.
@@ -46,7 +48,7 @@ class Observer:
         for name, module in members:
             self._register(module, root_name if not name else name if is_first else f"{root_name}.{name}")
         self._label(_of_parameters(one for _, module in members for one in module._parameters.values()))
-        return self.indexes[id(root)]
+        return self._indexes[id(root)]
 
     def _is_taken(self, name: str, members: list[tuple[str, Any]]) -> bool:
         owner = self._owners.get(name)
@@ -55,17 +57,20 @@ class Observer:
 
     def _register(self, module: Any, name: str) -> None:
         identity, entry = id(module), (name, type(module).__name__)
-        if identity in self.indexes:  # it ran by itself before its parent did
-            index = self.indexes[identity]
+        if identity in self._indexes:  # it ran by itself before its parent did
+            index = self._indexes[identity]
             self._owners.pop(self._names[index][0], None)
             self._index_by_name.pop(self._names[index], None)
             self._names[index] = entry
         else:
             index = self._index_by_name.get(entry, len(self._names))
             self._names[index : index + 1] = [entry]
-        self._index_by_name[entry] = self.indexes[identity] = index
-        indexes = self.indexes
-        self._owners[name] = weakref.ref(module, lambda _: indexes.pop(identity, None))
+        self._index_by_name[entry] = self._indexes[identity] = index
+        self._owners[name] = weakref.ref(module, lambda _: self._forget(identity))
+
+    def _forget(self, identity: int) -> None:
+        self._indexes.pop(identity, None)
+        self._tracer.forget_module(identity)
 
     def saw_optimizer(self, optimizer: Any) -> None:
         """Called before and after each step. Labels rarely change after the first ones."""

@@ -66,10 +66,12 @@ cdef int search(code) except -1:
     searched = file_is_searched.get(filename)
     if searched is None:
         searched = file_is_searched[filename] = any([call_python(tracer, tracer.wants_file, filename) for tracer in searching])
-    if not searched or not listening:
+    if not listening or (not searched and find_site(<PyObject*>code) == NULL):
         return 0
     cdef Site site = site_for(code)
     site.asked = searches
+    if not searched:
+        return 0
     site.being_offered = True
     try:
         for tracer in list(searching):

@@ -115,6 +115,7 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
     cdef cppclass FlatMap[Value]:
         Value* find(uint64_t key)
         void set(uint64_t key, Value value) except +
+        void erase(uint64_t key)
         void clear() except +
 
     cdef cppclass Function:

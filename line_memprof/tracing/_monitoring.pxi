@@ -24,7 +24,7 @@ cdef object monitor_resume(PyObject* self, PyObject** arguments, Py_ssize_t coun
     cdef PyObject* site = site_of_starting(arguments[0])
     if not site:
         return disable()
-    on_enter(<Site>site, PyCode_Addr2Line(<PyCodeObject*>arguments[0], PyLong_AsLong(arguments[1])))
+    on_enter(<Site>site, PyCode_Addr2Line(<PyCodeObject*>arguments[0], int_value(arguments[1])))
 
 
 cdef object monitor_throw(PyObject* self, PyObject** arguments, Py_ssize_t count):
@@ -33,7 +33,7 @@ cdef object monitor_throw(PyObject* self, PyObject** arguments, Py_ssize_t count
 
 cdef object monitor_line(PyObject* self, PyObject** arguments, Py_ssize_t count):
     if arguments[1] != <PyObject*>None:
-        on_line(arguments[0], PyLong_AsLong(arguments[1]))
+        on_line(arguments[0], int_value(arguments[1]))
 
 
 cdef object monitor_leave(PyObject* self, PyObject** arguments, Py_ssize_t count):
@@ -43,10 +43,7 @@ cdef object monitor_leave(PyObject* self, PyObject** arguments, Py_ssize_t count
 
 
 cdef object as_builtin(int index, Callback callback):
-    definitions[index].ml_name = "line_memprof"
-    definitions[index].ml_meth = <PyCFunction><void*>callback
-    definitions[index].ml_flags = METH_FASTCALL
-    return PyCFunction_New(&definitions[index], NULL)
+    return bare_builtin(&definitions[index], <void*>callback)
 
 
 cdef dict callbacks = {}

@@ -20,20 +20,19 @@ from ._ledger cimport *
 
 cdef extern from "Python.h":
     const long PY_VERSION_HEX
-    const int METH_FASTCALL, PyTrace_CALL, PyTrace_LINE, PyTrace_RETURN
+    const int PyTrace_CALL, PyTrace_LINE, PyTrace_RETURN
     const int CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
     ctypedef struct PyCodeObject:
         PyObject* co_filename
-    ctypedef PyObject* (*PyCFunction)(PyObject*, PyObject*)
     ctypedef struct PyMethodDef:
-        const char* ml_name
-        PyCFunction ml_meth
-        int ml_flags
-    object PyCFunction_New(PyMethodDef* definition, PyObject* self)
+        pass
     int PyCode_Addr2Line(PyCodeObject* code, int offset)
     object PyFrame_GetCode "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
     int PyFrame_GetLineNumber(PyFrameObject* frame)
-    long PyLong_AsLong(PyObject* number)
+
+cdef extern from "tracer/monitoring.h":
+    object bare_builtin "lmp::bare_builtin"(PyMethodDef* definition, void* callback)
+    int int_value "lmp::int_value"(PyObject* number)
 
 cdef extern from "tracer/locals.h":
     object running_local "lmp::running_local"(str name)
@@ -65,7 +64,7 @@ cdef class Tracer:
     cdef vector[Function*] module_functions
     cdef Function* unnamed_module  # the first of that ledger's functions, for modules that could not be looked at
     cdef object observer
-    cdef dict module_indexes
+    cdef FlatMap[Function*] live_modules  # by address
 
     def __cinit__(self):
         self.ledger = new Ledger()
@@ -81,8 +80,8 @@ cdef class Tracer:
             del self.module_ledger
 
     def explain_with(self, observer):
-        """`observer.indexes` numbers modules by id; `saw_module` adds one, and `saw_optimizer` is told of steps."""
-        self.observer, self.module_indexes = observer, observer.indexes
+        """`observer.saw_module` gives a module's number, and `saw_optimizer` is told of steps."""
+        self.observer = observer
         self.module_ledger = new Ledger()
         self.unnamed_module = self.module_ledger.add_function(1, False)
         recorder.add(self.module_ledger[0])
@@ -184,20 +183,25 @@ cdef class Tracer:
             converted.push_back(one)
         recorder.label(self.ledger[0], converted)
 
+    def forget_module(self, uintptr_t identity):
+        self.live_modules.erase(identity)
+
     cdef int enter_module(self, module) except -1:
-        cdef Function* function = self.unnamed_module
-        cdef size_t index
-        known = self.module_indexes.get(id(module))
-        if known is None:
-            known = call_python(self, self.observer.saw_module, module)
-        if known is not FAILED:
-            index = known
-            while index >= self.module_functions.size():
-                self.module_functions.push_back(self.module_ledger.add_function(1, False))
-            function = self.module_functions[index]
+        cdef Function** known = self.live_modules.find(<uintptr_t><PyObject*>module)
+        cdef Function* function = known[0] if known else self.meet_module(module)
         if self.is_on:  # another thread may have turned it off while Python ran
             recorder.step(function, CALL, 1)
         return 0
+
+    cdef Function* meet_module(self, module) except NULL:
+        number = call_python(self, self.observer.saw_module, module)
+        if number is FAILED:
+            return self.unnamed_module
+        cdef size_t index = number
+        while index >= self.module_functions.size():
+            self.module_functions.push_back(self.module_ledger.add_function(1, False))
+        self.live_modules.set(<uintptr_t><PyObject*>module, self.module_functions[index])
+        return self.module_functions[index]
 
     cdef int connect(self, size_t index) except -1:
         cdef Site site = site_for(self.codes[index])
