@@ -89,7 +89,7 @@ def compare(
     work: Callable[[], Any],
     groups: list[tuple[dict[str, Method], int]],
     idle: float,
-    settle: Callable[[], Any] = int,
+    settle: Callable[[], Any],
 ) -> None:
     work()
     before = torch.cuda.memory_stats()["allocation.all.allocated"]
@@ -126,7 +126,7 @@ def measure_training(rounds: int, idle: float) -> None:
         optimizer.zero_grad()
 
     contenders = {"every line": methods.ours([]), "every line, explain": methods.ours([], explain=True)}
-    compare("training step: 4 Mistral layers, 4 x 1,024 tokens, AdamW", step, [(contenders, rounds)], idle)
+    compare("training step: 4 Mistral layers, 4 x 1,024 tokens, AdamW", step, [(contenders, rounds)], idle, step)
 
 
 def measure_decoding(rounds: int, idle: float, with_peers: bool) -> None:
@@ -145,6 +145,8 @@ def measure_decoding(rounds: int, idle: float, with_peers: bool) -> None:
         "every line": methods.ours([]),
         "every line, explain": methods.ours([], explain=True),
     }
+    if hasattr(sys, "monitoring"):
+        contenders["six, empty callbacks"] = lambda: methods.empty_callbacks(six)
     # Peers come last and apart: some of them slow the process for good.
     groups = [
         (contenders, rounds),
