@@ -19,7 +19,10 @@ class HelperThread {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for the program's threads
     pthread_t thread;
-    if (pthread_create(&thread, nullptr, serve, this) == 0) pthread_detach(thread);
+    if (pthread_create(&thread, nullptr, serve, this) == 0) {
+      pthread_setname_np(thread, "line_memprof");
+      pthread_detach(thread);
+    }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
@@ -28,7 +31,6 @@ class HelperThread {
  private:
   static void* serve(void* argument) {
     auto& self = *static_cast<HelperThread*>(argument);
-    pthread_setname_np(pthread_self(), "line_memprof");
     while (true)
       if (sem_wait(&self.requests_) == 0) self.job_();
   }

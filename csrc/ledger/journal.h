@@ -99,15 +99,14 @@ class Journal {
   void surviving_lack_of_memory(const Work& work) noexcept;
 
   alignas(64) size_t written_ = 0;
-  Batch* filling_ = &batches_[0];
+  std::unique_ptr<Batch> filling_{new Batch};
 
   alignas(64) SpinLock replaying_;
-  Batch* full_ = &batches_[1];
+  std::unique_ptr<Batch> full_{new Batch};
   HelperThread helper_{[this] {
     std::lock_guard guard(replaying_);
     replay_full_batch();
   }};
-  Batch batches_[2];
 };
 
 }  // namespace lmp

@@ -5,7 +5,7 @@
 namespace lmp {
 
 void Recorder::on_event(const LmpEvent* event) noexcept {
-  Recorder& self = *instance_;
+  Recorder& self = existing();
   const Interest interest = self.interest_;
   if (interest == kNone || (interest == kReleases && event->kind != LMP_FREE)) return;
   if (!self.devices_[event->device].has_pending.load(std::memory_order_relaxed)) {
@@ -25,7 +25,7 @@ inline bool Recorder::record_quickly(const LmpEvent& event) {
   return true;
 }
 
-inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread& thread) {
+[[gnu::always_inline]] inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread& thread) {
   const bool allocates = event.kind == LMP_ALLOCATE;
   if (allocates && matching_outputs_) recent_blocks.remember(event.address);
   devices_[event.device].allocated += allocates ? bytes : -bytes;

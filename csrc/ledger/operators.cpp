@@ -6,7 +6,7 @@ namespace lmp {
 
 template <class Write>
 void Recorder::write_for_operator(const Write& write) noexcept {
-  Recorder& self = *instance_;
+  Recorder& self = existing();
   if (self.interest_ != kAll) return;
   self.settle_own_blocks();  // they came first
   Guard guard(self.lock_);

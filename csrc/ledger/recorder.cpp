@@ -16,13 +16,13 @@ void remove_where(Items& items, const Test& test) {
 }  // namespace
 
 Recorder& Recorder::instance() {
-  if (!instance_) instance_ = new Recorder;  // never destroyed: blocks are freed until the process ends
-  return *instance_;
+  static Recorder& recorder = *new (recorder_storage) Recorder;
+  return recorder;
 }
 
 Recorder::Recorder() {
-  pthread_key_create(&thread_exit_key, [](void* thread) { instance_->forget_thread(static_cast<Thread*>(thread)); });
-  pthread_atfork([] { instance_->before_fork(); }, [] { instance_->after_fork(); }, [] { instance_->after_fork_in_child(); });
+  pthread_key_create(&thread_exit_key, [](void* thread) { existing().forget_thread(static_cast<Thread*>(thread)); });
+  pthread_atfork([] { existing().before_fork(); }, [] { existing().after_fork(); }, [] { existing().after_fork_in_child(); });
 }
 
 int Recorder::attach(const LmpProbe* probe) {
@@ -31,7 +31,6 @@ int Recorder::attach(const LmpProbe* probe) {
   const int count = probe->device_count();
   {
     LedgerGuard guard(*this);
-    devices_ = std::make_unique<Device[]>(count);
     probe_ = probe;
     polling_ = access == LMP_TOTALS;
     device_count_ = count;
@@ -171,6 +170,7 @@ void Recorder::enter_backward() {
   journal_.for_each_on([&](Ledger& ledger) { ledger.enter_backward(call, who); });
   probe_->enter_backward(call.number);
   journal_.backward_calls.push_back(std::move(call));
+  in_backward_ = true;
 }
 
 void Recorder::leave_backward() {
@@ -184,11 +184,12 @@ void Recorder::leave_backward() {
   probe_->leave_backward();
   journal_.for_each_on([&](Ledger& ledger) { ledger.leave_backward(*call); });
   remove_where(journal_.backward_calls, [&](const BackwardCall& other) { return other.number == number; });
+  in_backward_ = !journal_.backward_calls.empty();
 }
 
 bool Recorder::in_backward() {
   Guard guard(lock_);
-  return !journal_.backward_calls.empty();
+  return in_backward_;
 }
 
 // Threads
@@ -242,6 +243,7 @@ void Recorder::after_fork_in_child() {
     if (id != static_cast<uint64_t>(pthread_self()))
       for (auto& stack : thread->stacks) stack->reset();
   journal_.backward_calls.clear();
+  in_backward_ = false;
   update_interest();
 }
 

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <new>
 
 #include "journal.h"
 #include "spin_lock.h"
@@ -63,7 +64,7 @@ class alignas(64) Recorder {
     uint64_t backward;
   };
 
-  struct Device {
+  struct alignas(64) Device {
     std::atomic<bool> has_pending{false};
     std::atomic<uint64_t> events{0};
     int64_t allocated = 0, reserved = 0;
@@ -90,7 +91,7 @@ class alignas(64) Recorder {
   Thread& make_room();
   Thread& this_thread() { return current_thread ? *current_thread : register_thread(); }
   Thread& register_thread();
-  uint64_t this_backward() const { return journal_.backward_calls.empty() ? 0 : probe_->current_backward(); }
+  uint64_t this_backward() const { return in_backward_ ? probe_->current_backward() : 0; }
   void forget_thread(Thread* thread);
   void before_fork();
   void after_fork();
@@ -113,20 +114,26 @@ class alignas(64) Recorder {
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
 
-  static inline Recorder* instance_ = nullptr;
+  static Recorder& existing();
 
-  // What every event touches comes first, and together.
+  // Events run with cold caches, so what they touch comes first, and on one page.
   SpinLock lock_;
   std::atomic<Interest> interest_{kNone};
   std::atomic<bool> trust_sizes_{true};  // that the probe works out, until one proves wrong
   bool polling_ = false;                 // the allocator has totals and no events
   bool matching_outputs_ = false;        // a ledger that is on explains
+  bool in_backward_ = false;             // on any thread
   int rebasing_ = 0;
   const LmpProbe* probe_ = nullptr;
   std::atomic<int> device_count_{0};
-  std::unique_ptr<Device[]> devices_;
   uint64_t backward_count_ = 0;
   Journal journal_;
+  Device devices_[128];  // torch numbers them with a signed byte
 };
+
+// At a fixed address, and never destroyed: blocks are freed until the process ends.
+alignas(Recorder) inline unsigned char recorder_storage[sizeof(Recorder)];
+
+inline Recorder& Recorder::existing() { return *std::launder(reinterpret_cast<Recorder*>(recorder_storage)); }
 
 }  // namespace lmp

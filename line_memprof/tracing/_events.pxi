@@ -38,14 +38,41 @@ cdef list explaining = []       # those of `tracers_on` that explain
 cdef LmpOperatorProbe* operator_probe = NULL
 cdef bint probing_operators = False
 
-# Lines come in runs from one function, so most need no look-up. Null unless exactly one ledger watches the code.
-cdef PyObject* last_code = NULL
+# Most events are from code that one ledger watches and that has no role. They skip its site, which is rarely cached.
+cdef FlatMap[Function*] shortcuts
+cdef PyObject* last_code = NULL  # lines come in runs from one function
 cdef Function* last_function = NULL
 
 
 cdef inline PyObject* find_site(PyObject* code) noexcept:
     cdef void** entry = site_index.find(<uintptr_t>code)
     return <PyObject*>entry[0] if entry else NULL
+
+
+cdef inline bint take_shortcut(PyObject* code, StepKind kind, int line) except -1:
+    global last_code, last_function
+    cdef Function** entry
+    if code != last_code:
+        entry = shortcuts.find(<uintptr_t>code)
+        if not entry:
+            return False
+        last_code, last_function = code, entry[0]
+    place_nodes()
+    recorder.step(last_function, kind, line)
+    return True
+
+
+cdef int offer_shortcut(Site site) except -1:
+    if site.functions.size() == 1 and site.role == PLAIN and (site.asked == searches or not searching):
+        shortcuts.set(<uintptr_t><PyObject*>site.code, site.functions[0])
+    return 0
+
+
+cdef int close_shortcut(Site site) except -1:
+    global last_code
+    last_code = NULL
+    shortcuts.erase(<uintptr_t><PyObject*>site.code)
+    return 0
 
 
 cdef Site site_for(code):
@@ -78,6 +105,7 @@ cdef int search(code) except -1:
             wanted = call_python(tracer, tracer.wants_file, filename)
             if wanted is FAILED or (wanted and call_python(tracer, tracer.offer, code) is FAILED):
                 site.asked = 0  # so that its next call is another chance
+                close_shortcut(site)
     finally:
         site.being_offered = False
     return 0
@@ -112,16 +140,12 @@ cdef inline int on_enter(Site site, int line) except -1:
 
 
 cdef inline int on_line(PyObject* code, int line) except -1:
-    global last_code, last_function
-    if code == last_code:
-        place_nodes()
-        recorder.step(last_function, LINE, line)
+    if take_shortcut(code, LINE, line):
         return 0
     cdef PyObject* site = find_site(code)
     if not site:
         return 0
-    if (<Site>site).functions.size() == 1:
-        last_code, last_function = code, (<Site>site).functions[0]
+    offer_shortcut(<Site>site)
     return step_each(<Site>site, LINE, line)
 
 

@@ -14,6 +14,8 @@ cdef object disable():
 
 
 cdef object monitor_start(PyObject* self, PyObject** arguments, Py_ssize_t count):
+    if take_shortcut(arguments[0], ENTER, 0):
+        return None
     cdef PyObject* site = site_of_starting(arguments[0])
     if not site:
         return disable()
@@ -37,6 +39,8 @@ cdef object monitor_line(PyObject* self, PyObject** arguments, Py_ssize_t count)
 
 
 cdef object monitor_leave(PyObject* self, PyObject** arguments, Py_ssize_t count):
+    if take_shortcut(arguments[0], LEAVE, 0):
+        return None
     cdef PyObject* site = find_site(arguments[0])
     if site:
         on_leave(<Site>site)
@@ -57,8 +61,7 @@ if HAS_MONITORING:
 
 
 cdef int subscribe(Site site) except -1:
-    global last_code
-    last_code = NULL
+    close_shortcut(site)
     if not HAS_MONITORING:
         return 0
     wanted = 0

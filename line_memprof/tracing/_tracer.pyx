@@ -223,6 +223,8 @@ cdef class Tracer:
             searching.append(self)
         searches += 1
         file_is_searched.clear()
+        for site in sites:
+            close_shortcut(site)
         subscribe_globally()
         restart_disabled()
         for stack in running_code().values():
