@@ -1,5 +1,7 @@
 """Builds the tracer and the ledger, which depend on Python alone. pyproject.toml has the rest."""
 
+import os
+import shlex
 import sys
 import sysconfig
 from glob import glob
@@ -12,14 +14,16 @@ if sys.platform != "linux" or sys.implementation.name != "cpython":
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit("line_memprof relies on the GIL. Install it under a Python that is not a free-threaded build.")
 
+# setuptools puts CXXFLAGS first, where ours would override them.
+optimizing = ["-O2", "-flto=auto", *shlex.split(os.environ.get("CXXFLAGS", ""))]
 tracer = Extension(
     "line_memprof.tracing._tracer",
     sources=["line_memprof/tracing/_tracer.pyx", *sorted(glob("csrc/ledger/*.cpp"))],
     depends=sorted(glob("csrc/**/*.h", recursive=True)),
     include_dirs=["csrc"],
     language="c++",
-    extra_compile_args=["-std=c++17", "-O2", "-g0", "-fvisibility=hidden", "-fno-plt", "-flto"],
-    extra_link_args=["-O2", "-flto=auto"],
+    extra_compile_args=["-std=c++17", "-g0", "-fvisibility=hidden", "-fno-plt", *optimizing],
+    extra_link_args=optimizing,
 )
 signals = Extension("line_memprof.session._signals", ["line_memprof/session/_signals.pyx"], libraries=["rt"])
 setup(ext_modules=cythonize([tracer, signals], build_dir="build/cython"))

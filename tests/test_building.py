@@ -64,7 +64,7 @@ def test_an_installed_wheel_built_from_the_sdist(folder, cache):
         "--outdir",
         "dist",
         "checkout",
-        env={"CXXFLAGS": "-O0"},
+        env={"CXXFLAGS": "-O0 -fno-lto"},
     )
     (wheel,) = folder.glob("dist/*.whl")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", wheel)

@@ -129,7 +129,7 @@ def test_other_failures_say_why(suite):
 
 
 def test_the_listing(suite):
-    listing = suite[0].partition("= CUDA memory =")[2].partition("short test summary")[0]
+    listing = suite[0].partition("= CUDA memory =")[2].partition("\n=")[0]
     rises = {test: rise for rise, test in re.findall(r"^ *(unknown|\S+ \w+) .*::test_(\w+)", listing, re.MULTILINE)}
     assert list(rises.items())[:3] == [
         ("own_failure", "83.9 MB"),
