@@ -71,6 +71,7 @@ def clean_allocator():
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         gc.collect()
+        torch._C._cuda_clearCublasWorkspaces()  # one that sits in a larger segment keeps the rest of it cached
         torch.cuda.empty_cache()
 
 
