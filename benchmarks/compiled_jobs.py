@@ -73,10 +73,11 @@ JOBS = {job.__name__: job for job in (gpt, llama, resnet)}
 
 
 def training_step(name: str, mode: str) -> Callable[[], None]:
-    """`mode` is one of Inductor's, or aot_eager."""
+    """`mode` is one of Inductor's, aot_eager, or eager for no compiling."""
     with torch.device("cuda"):
         model, loss_of = JOBS[name]()
-    compiled = torch.compile(model, backend=mode) if mode == "aot_eager" else torch.compile(model, mode=mode)
+    options = {"backend": mode} if mode == "aot_eager" else {"mode": mode}
+    compiled = model if mode == "eager" else torch.compile(model, **options)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
     def step() -> None:

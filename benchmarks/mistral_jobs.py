@@ -18,8 +18,8 @@ def mistral_model(layers: int, attention: str) -> Any:
         )
 
 
-def decoding() -> Callable[..., None]:
-    model = mistral_model(32, "eager").eval()
+def decoding(layers: int = 32) -> Callable[..., None]:
+    model = mistral_model(layers, "eager").eval()
     prompt = torch.randint(3, 32000, (1, 694), device="cuda")
 
     def decode(tokens: int = 16) -> None:

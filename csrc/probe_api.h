@@ -15,6 +15,8 @@ enum LmpEventKind {
   LMP_OUT_OF_MEMORY,  // `bytes` is the request, and `address` what the device has free
 };
 
+constexpr uint64_t LMP_UNKNOWN_POOL = ~uint64_t{0};  // an older torch does not say
+
 struct LmpEvent {
   int kind;
   int device;

@@ -71,6 +71,7 @@ void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
   if (event.kind >= LMP_SEGMENT) {
     event.stream = reinterpret_cast<uint64_t>(entry.stream_);
     if constexpr (requires { entry.mempool_; }) event.pool = entry.mempool_.first << 32 | entry.mempool_.second;
+    else event.pool = LMP_UNKNOWN_POOL;
   }
   on_event(&event);
 }

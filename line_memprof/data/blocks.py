@@ -123,7 +123,7 @@ class Segments:
     used: int  # by the blocks of the peak
     count: int = 1
     stream: int = 0  # 0 is the default one, here and for `pool`
-    pool: int = 0
+    pool: int | None = 0  # None if torch does not say
     stream_setter: int | None = None  # the path that last changed the thread's stream
     is_expandable: bool = False
 

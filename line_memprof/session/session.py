@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 from line_memprof import dry_run
 from line_memprof.api.profiler import LineProfiler
 from line_memprof.api.results import Profile
+from line_memprof.data import places
 from line_memprof.data.file import save
 from line_memprof.errors import did_you_mean, say
 from line_memprof.import_hook import when_imported
@@ -40,6 +41,7 @@ class Session:
         if Session.current:  # `memprof` inside a profiled job takes over from the inherited session
             Session.current._stop()
         Session.current = self
+        places.keep_current_folder()
         self.settings = settings
         self.profiler = LineProfiler(explain=settings.explain)
         self.profiler.watchlist.may_be_empty = True

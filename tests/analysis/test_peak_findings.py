@@ -126,11 +126,12 @@ def test_a_reserve_far_above_the_peak(others, edit, remedy):
     assert verdicts(made) == [("reserve", edit, 900)] and remedy in findings(made)[0]["remedy"]
 
 
-def test_no_cause_is_guessed_where_a_graphs_pool_is_not_told_apart():
+@pytest.mark.parametrize(("pool", "found"), [(None, []), (0, [("reserve", 2, 900)])])
+def test_a_graph_hides_the_reserves_cause_only_where_torch_does_not_tell_pools_apart(pool, found):
     made = with_lines(landmarks={Origin.CAPTURES_GRAPH: {2: 1}})
-    made.devices[GPU].reserve = [Segments(1, 1000 * MB, 1000 * MB), Segments(2, 900 * MB, 0)]
+    made.devices[GPU].reserve = [Segments(1, 1000 * MB, 1000 * MB, pool=pool), Segments(2, 900 * MB, 0, pool=pool)]
     made.devices[GPU].peak_reserved = 1900 * MB
-    assert verdicts(made) == []
+    assert verdicts(made) == found
 
 
 @pytest.mark.parametrize("is_rank", [True, False])

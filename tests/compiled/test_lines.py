@@ -250,3 +250,13 @@ def test_the_profiler_keeps_no_compiled_code_alive():
     torch._dynamo.reset()
     gc.collect()
     assert rewritten() is None and units(profiler, "A", "allocated") == 1
+
+
+def test_a_compiled_module_has_the_name_that_it_has_in_eager_code(compiler):
+    def names(wrap):
+        model = wrap(torch.nn.Sequential(torch.nn.Identity()))
+        outer = torch.nn.Sequential(wrap(torch.nn.Sequential(torch.nn.Identity())))
+        modules = everything(lambda x: outer(model(x + 1)), square(), explain=True)["modules"]
+        return [(one["name"], one["type"]) for one in modules if one["type"] != "Identity"]
+
+    assert names(lambda module: torch.compile(module, backend="eager")) == names(lambda module: module) != []

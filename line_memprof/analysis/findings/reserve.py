@@ -20,10 +20,8 @@ def find(recording: Recording) -> list[Finding]:
     for device, history in recording.devices.items():
         reserved, peak = history.peak_reserved or 0, history.peak or 0
         has_pools = any(one.pool for one in history.reserve)
-        if Origin.CAPTURES_GRAPH in recording.landmarks and not has_pools:
-            # An older torch does not say which segments are a graph's, so any cause would be a guess. From here,
-            # that looks the same as a graph that was captured after the highest reserve.
-            continue
+        if Origin.CAPTURES_GRAPH in recording.landmarks and any(one.pool is None for one in history.reserve):
+            continue  # an older torch does not say which segments are a graph's, so any cause would be a guess
         wastes = [_in_pools(history.reserve)]
         if not has_pools:  # else the cache is idle because the work moved to a pool
             wastes.append(_outgrown(history.reserve))
@@ -58,7 +56,7 @@ def _unused(segments: list[Segments]) -> int:
 def _in_pools(reserve: list[Segments]) -> _Waste:
     """One pool that all shared would be about as large as the largest."""
     segments = [one for one in reserve if one.pool]
-    sizes: Counter[int] = Counter()
+    sizes: Counter[int | None] = Counter()
     for one in segments:
         sizes[one.pool] += one.bytes
     spare = sizes.total() - max(sizes.values(), default=0)

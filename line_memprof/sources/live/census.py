@@ -5,6 +5,8 @@ from __future__ import annotations
 from line_memprof.data.blocks import KINDS, PHASES, Blocks, Census, Graphs, Idleness, Origin, Segments
 from line_memprof.sources.live.locations import LedgerStruct, device_name, dtype_name
 
+_UNKNOWN_POOL = 2**64 - 1  # LMP_UNKNOWN_POOL in csrc/probe_api.h
+
 
 def _path(number: int) -> int | None:
     return number if number >= 0 else None
@@ -58,7 +60,14 @@ def phases(device: LedgerStruct) -> dict[str, int]:
 
 
 def reserve(device: LedgerStruct) -> list[Segments]:
-    return [Segments(**one | {"stream_setter": _path(one["stream_setter"])}) for one in device["reserve"]]
+    return [
+        Segments(**one | {"stream_setter": _path(one["stream_setter"]), "pool": _pool(one["pool"])})
+        for one in device["reserve"]
+    ]
+
+
+def _pool(number: int) -> int | None:
+    return None if number == _UNKNOWN_POOL else number
 
 
 def graphs(report: LedgerStruct) -> list[Graphs]:

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import re
 import sys
 import weakref
 from collections import Counter
 from typing import Any
 
+from line_memprof import internals
 from line_memprof.data.schema import Module
 from line_memprof.sources.live.locations import LedgerStruct, device_name
 from line_memprof.tracing._tracer import Tracer
+
+# torch.compile puts a wrapper around a module. It gets no row and is left out of names, so that they match eager code's.
+_WRAPPER = "(wrapper)"
+_COMPILED_PART = re.compile(rf"(^|\.){internals.COMPILED_MODULES_ORIGINAL}\b")
 
 
 class Observer:
@@ -29,11 +35,12 @@ class Observer:
         if id(root) in self._indexes:
             return self._indexes[id(root)]
         members = list(sys.modules["torch"].nn.Module.named_modules(root))
-        kind = type(root).__name__
+        members = [(_COMPILED_PART.sub("", name).lstrip("."), module) for name, module in members]
+        kind = type(root if (original := _original_of(root)) is None else original).__name__
         # The first model's names stand alone. A name is free again once its module is gone, so the list is bounded.
         numbered = itertools.chain([kind], (f"{kind}#{number}" for number in itertools.count(2)))
         root_name = next(name for name in numbered if not self._is_taken(name, members))
-        is_first = not any(self._is_taken(name, members) for name, _ in members[1:])
+        is_first = not any(self._is_taken(name, members) for name, _ in members if name)
         for name, module in members:
             self._register(module, root_name if not name else name if is_first else f"{root_name}.{name}")
         return self._indexes[id(root)]
@@ -44,7 +51,7 @@ class Observer:
         return module is not None and not any(module is member for _, member in members)
 
     def _register(self, module: Any, name: str) -> None:
-        identity, entry = id(module), (name, type(module).__name__)
+        identity, entry = id(module), (name, _WRAPPER if _original_of(module) is not None else type(module).__name__)
         if identity in self._indexes:  # it ran by itself before its parent did
             index = self._indexes[identity]
             self._owners.pop(self._names[index][0], None)
@@ -77,7 +84,12 @@ class Observer:
             for line_id, line in sorted(enumerate(report["lines"]), key=lambda entry: entry[1]["function"])
             for usage in line["usage"]
             or [{"device": one["device"], "usage": Counter()} for one in report["devices"][:1]]
+            if names[line["function"]][1] != _WRAPPER
         ]
+
+
+def _original_of(module: Any) -> Any:
+    return vars(module).get(internals.MODULES_CHILDREN, {}).get(internals.COMPILED_MODULES_ORIGINAL)
 
 
 def _at_peak_with_children(paths: list[LedgerStruct]) -> Counter[tuple[int, str]]:
