@@ -51,6 +51,21 @@ cdef const char* lasting(str text) except NULL:
     return encoded
 
 
+def watch_as_graph(code):
+    """For code with no loops, and perhaps thousands of lines. CPython finds each line's number by searching from the
+    function's start, which makes such a graph's line events take 50 ms. So we ask for each line's first instruction."""
+    if not (HAS_MONITORING and listening):
+        return
+    cdef Site site = site_for(code)
+    if site.line_starts.size():
+        return
+    site.line_starts.resize(len(code.co_code) // 2)
+    previous = None
+    for start, _, line in code.co_lines():
+        if line and line != previous:
+            site.line_starts[start // 2] = previous = line
+
+
 def watch_buffers(code, dict buffers):
     """`buffers` has, by line, the variable that has just been given a new tensor, and the name of what will fill it."""
     if listening:

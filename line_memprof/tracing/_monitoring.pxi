@@ -3,7 +3,7 @@
 cdef int tool = -1
 cdef bint disabled_somewhere = False
 cdef object DISABLE = sys.monitoring.DISABLE if HAS_MONITORING else None
-cdef PyMethodDef[5] definitions
+cdef PyMethodDef[6] definitions
 ctypedef object (*Callback)(PyObject*, PyObject**, Py_ssize_t)
 
 
@@ -38,6 +38,14 @@ cdef object monitor_line(PyObject* self, PyObject** arguments, Py_ssize_t count)
         on_line(arguments[0], int_value(arguments[1]))
 
 
+cdef object monitor_instruction(PyObject* self, PyObject** arguments, Py_ssize_t count):
+    cdef PyObject* site = find_site(arguments[0])
+    cdef size_t unit = int_value(arguments[1]) // 2
+    if not site or unit >= (<Site>site).line_starts.size() or not (<Site>site).line_starts[unit]:
+        return disable()
+    on_line(arguments[0], (<Site>site).line_starts[unit])
+
+
 cdef object monitor_leave(PyObject* self, PyObject** arguments, Py_ssize_t count):
     if take_shortcut(arguments[0], LEAVE, 0):
         return None
@@ -57,6 +65,7 @@ if HAS_MONITORING:
     callbacks[events.PY_RESUME] = as_builtin(1, monitor_resume)
     callbacks[events.PY_THROW] = as_builtin(2, monitor_throw)
     callbacks[events.LINE] = as_builtin(3, monitor_line)
+    callbacks[events.INSTRUCTION] = as_builtin(5, monitor_instruction)
     callbacks[events.PY_RETURN] = callbacks[events.PY_YIELD] = callbacks[events.PY_UNWIND] = as_builtin(4, monitor_leave)
 
 
@@ -69,7 +78,7 @@ cdef int subscribe(Site site) except -1:
     if listening and (site.functions.size() or site.role != PLAIN):
         wanted = events.PY_START | events.PY_RESUME | events.PY_RETURN | events.PY_YIELD
         if site.functions.size():
-            wanted |= events.LINE
+            wanted |= events.INSTRUCTION if site.line_starts.size() else events.LINE
     sys.monitoring.set_local_events(tool, code, wanted)
     return 0
 

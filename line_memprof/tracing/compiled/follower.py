@@ -56,6 +56,8 @@ class Follower:
             if index is not None:
                 self._indexes.set(code, index)
         if index is not None and index >= 0:
+            if is_graph:
+                _tracer.watch_as_graph(code)
             watched.tracer.add_twin(code, index)
         if index is not None and is_graph and self.explains and (graph := graphs.running_graph(code)):
             _tracer.watch_buffers(code, graph.placement.buffers)
