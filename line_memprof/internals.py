@@ -103,6 +103,9 @@ DISABLE_TORCH_FUNCTION = Part("torch", "_C.DisableTorchFunction", "tensors' kind
 # The dry run, and pytest
 MEMORY_STATS = Part("torch", "_C._cuda_memoryStats", "a dry run warns of every convolution's workspace")
 DEVICE_COUNT_BY_NVML = Part("torch", "cuda._device_count_nvml", "asking whether there is a GPU starts the driver")
+_NO_PEERS = "--world-size is refused"
+RENDEZVOUS_HANDLERS = Part("torch.distributed.rendezvous", "_rendezvous_handlers", _NO_PEERS)
+NEW_GROUP = Part("torch.distributed.distributed_c10d", "_new_process_group_helper", _NO_PEERS)
 
 # Running a program
 RUN_MODULE_AS_MAIN = Part("runpy", "_run_module_as_main", "a module runs a little differently than under `python -m`")

@@ -1,7 +1,4 @@
 // NCCL. Small buffers really travel between ranks; large ones are cleared, and no rank waits for them.
-#include <c10/util/BFloat16.h>
-#include <c10/util/Half.h>
-
 #include <algorithm>
 #include <cstring>
 #include <functional>
@@ -9,8 +6,10 @@
 #include <utility>
 
 #include "card.h"
+#include "copies.h"
 #include "mailbox.h"
 #include "memory.h"
+#include "nccl_values.h"
 #include "usage.h"
 
 namespace dry_run {
@@ -18,7 +17,6 @@ namespace {
 
 constexpr int kSystemError = 2, kRemoteError = 6;  // ncclResult_t
 constexpr int kEveryRank = -1;
-enum Reduction : int { kSum, kProduct, kMax, kMin, kAverage, kScaledSum };  // ncclRedOp_t, then one of ours
 
 struct UniqueId {
   char text[128];
@@ -38,39 +36,23 @@ int take_buffers(Communicator* comm) {
   return fits ? kOk : kCudaError;
 }
 
-int start(Communicator* comm) { return comm->meet() ? take_buffers(comm) : kRemoteError; }
+thread_local int expected_group_size = 1;
 
-template <class Visit>
-auto with_type(int type, const Visit& visit) {
-  switch (type) {  // ncclDataType_t
-    case 0: return visit(int8_t{});
-    case 2: return visit(int32_t{});
-    case 3: return visit(uint32_t{});
-    case 4: return visit(int64_t{});
-    case 5: return visit(uint64_t{});
-    case 6: return visit(c10::Half{});
-    case 7: return visit(float{});
-    case 8: return visit(double{});
-    case 9: return visit(c10::BFloat16{});
-    default: return visit(uint8_t{});
-  }
-}
-
-size_t bytes_of(size_t count, int type) {
-  return count * with_type(type, [](auto item) { return sizeof item; });
-}
+int start(Communicator* comm) { return copies::are_peers() || comm->meet() ? take_buffers(comm) : kRemoteError; }
 
 // Every call is some sends, then some receives. In a group, all the sends go first.
 thread_local int group_depth = 0;
 thread_local std::vector<std::function<bool()>> receives;
 thread_local bool send_failed = false;
+thread_local std::map<int, std::pair<const char*, size_t>> sent;  // to peers that are copies
 
 int finish() {
   if (group_depth > 0) return kOk;
   const auto waiting = std::exchange(receives, {});
   if (std::exchange(send_failed, false)) return kSystemError;
-  return std::all_of(waiting.begin(), waiting.end(), [](const auto& receive) { return receive(); }) ? kOk
-                                                                                                    : kRemoteError;
+  const bool arrived = std::all_of(waiting.begin(), waiting.end(), [](const auto& receive) { return receive(); });
+  sent.clear();
+  return arrived ? kOk : kRemoteError;
 }
 
 // A message is the buffer, then one byte that says whether its values were computed.
@@ -96,11 +78,14 @@ void receive(Communicator* comm, int from, void* data, size_t bytes) {
   });
 }
 
-template <class T>
-T combine(T a, T b, int reduction) {
-  if (reduction == kMax) return a < b ? b : a;
-  if (reduction == kMin) return a < b ? a : b;
-  return reduction == kProduct ? T(a * b) : T(a + b);
+// In an exchange a copy sends what it is sent.
+void receive_from_copy(int from, char* data, size_t bytes) {
+  receives.push_back([=] {
+    const auto message = sent.find(from);
+    if (message != sent.end() && message->second.second == bytes) copies::echo(message->second.first, data, bytes);
+    else line_memprof_forget(data, bytes);
+    return true;
+  });
 }
 
 void receive_reduced(Communicator* comm, void* data, size_t count, int type, int reduction) {
@@ -127,6 +112,8 @@ void receive_reduced(Communicator* comm, void* data, size_t count, int type, int
 }
 
 }  // namespace
+
+EXPORT void line_memprof_expect_group(int size) { expected_group_size = size; }
 
 EXPORT int ncclGroupStart() { return ++group_depth, kOk; }
 EXPORT int ncclGroupEnd() { return --group_depth, finish(); }
@@ -167,6 +154,10 @@ EXPORT int ncclCommInitAll(Communicator** comms, int size, const int* devices) {
 }
 
 EXPORT int ncclCommSplit(Communicator* parent, int color, int key, Communicator** comm) {
+  if (copies::are_peers()) {
+    *comm = color < 0 ? nullptr : new Communicator("", key % expected_group_size, expected_group_size);
+    return *comm ? start(*comm) : kOk;
+  }
   for (int peer = 0; peer < parent->size; ++peer)
     if (!parent->send(peer, std::to_string(color) + " " + std::to_string(key))) return kSystemError;
   int size = 0, rank = 0;
@@ -194,14 +185,18 @@ EXPORT const char* ncclGetLastError() {
 }
 
 EXPORT int ncclSend(const char* from, size_t count, int type, int peer, Communicator* comm) {
+  if (copies::are_peers()) return sent[peer] = {from, bytes_of(count, type)}, finish();
   return send(comm, peer, from, bytes_of(count, type)), finish();
 }
 
 EXPORT int ncclRecv(char* to, size_t count, int type, int peer, Communicator* comm) {
+  if (copies::are_peers()) return receive_from_copy(peer, to, bytes_of(count, type)), finish();
   return receive(comm, peer, to, bytes_of(count, type)), finish();
 }
 
 EXPORT int ncclBroadcast(const char* from, char* to, size_t count, int type, int root, Communicator* comm) {
+  if (copies::are_peers() && comm->rank != root) return copies::guess(to, bytes_of(count, type)), kOk;
+  if (copies::are_peers()) return (from == to ? void() : copies::echo(from, to, bytes_of(count, type))), kOk;
   const size_t bytes = bytes_of(count, type);
   if (comm->rank == root) send(comm, kEveryRank, from, bytes);
   if (comm->rank != root || from != to || bytes <= kLargestRealCopy) receive(comm, root, to, bytes);
@@ -213,6 +208,7 @@ EXPORT int ncclBcast(char* data, size_t count, int type, int root, Communicator*
 }
 
 EXPORT int ncclAllGather(const char* from, char* to, size_t count, int type, Communicator* comm) {
+  if (copies::are_peers()) return copies::gather(from, to, bytes_of(count, type), comm->size), kOk;
   const size_t bytes = bytes_of(count, type);
   send(comm, kEveryRank, from, bytes);
   for (int peer = 0; peer < comm->size; ++peer) receive(comm, peer, to + peer * bytes, bytes);
@@ -220,6 +216,8 @@ EXPORT int ncclAllGather(const char* from, char* to, size_t count, int type, Com
 }
 
 EXPORT int ncclGather(const char* from, char* to, size_t count, int type, int root, Communicator* comm) {
+  if (copies::are_peers())
+    return copies::gather(from, to, bytes_of(count, type), comm->rank == root ? comm->size : 0), kOk;
   const size_t bytes = bytes_of(count, type);
   send(comm, root, from, bytes);
   for (int peer = 0; comm->rank == root && peer < comm->size; ++peer) receive(comm, peer, to + peer * bytes, bytes);
@@ -227,6 +225,7 @@ EXPORT int ncclGather(const char* from, char* to, size_t count, int type, int ro
 }
 
 EXPORT int ncclAlltoAll(const char* from, char* to, size_t count, int type, Communicator* comm) {
+  if (copies::are_peers()) return copies::echo(from, to, bytes_of(count, type) * comm->size), kOk;
   const size_t bytes = bytes_of(count, type);
   for (int peer = 0; peer < comm->size; ++peer) {
     send(comm, peer, from + peer * bytes, bytes);
@@ -236,11 +235,14 @@ EXPORT int ncclAlltoAll(const char* from, char* to, size_t count, int type, Comm
 }
 
 EXPORT int ncclAllReduce(const char* from, char* to, size_t count, int type, int reduction, Communicator* comm) {
+  if (copies::are_peers()) return copies::reduce(from, to, count, type, reduction, comm->size), kOk;
   send(comm, kEveryRank, from, bytes_of(count, type));
   return receive_reduced(comm, to, count, type, reduction), finish();
 }
 
 EXPORT int ncclReduce(const char* from, char* to, size_t count, int type, int reduction, int root, Communicator* comm) {
+  if (copies::are_peers())
+    return copies::reduce(from, to, comm->rank == root ? count : 0, type, reduction, comm->size), kOk;
   send(comm, root, from, bytes_of(count, type));
   if (comm->rank == root) receive_reduced(comm, to, count, type, reduction);
   return finish();
@@ -248,6 +250,8 @@ EXPORT int ncclReduce(const char* from, char* to, size_t count, int type, int re
 
 EXPORT int ncclReduceScatter(const char* from, char* to, size_t count, int type, int reduction, Communicator* comm) {
   const size_t bytes = bytes_of(count, type);
+  if (copies::are_peers())
+    return copies::reduce(from + comm->rank * bytes, to, count, type, reduction, comm->size), kOk;
   for (int peer = 0; peer < comm->size; ++peer) send(comm, peer, from + peer * bytes, bytes);
   return receive_reduced(comm, to, count, type, reduction), finish();
 }

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import cast
 
 from line_memprof.analysis import paths, shares
+from line_memprof.analysis.verdict import verdict
 from line_memprof.data import schema
 from line_memprof.data.profile import key_of
 from line_memprof.data.recording import ROOT, DeviceHistory, Failure, Location, Moment, Recording, Traffic
@@ -26,6 +27,8 @@ def document(recording: Recording, findings: list[schema.WordedFinding]) -> sche
     result["findings"] = [_with_source(recording, one) for one in findings]
     if recording.lower_bound:
         result["lower_bound"] = True
+    if judged := verdict(recording):
+        result["verdict"] = judged
     if recording.modules is not None:
         result["modules"] = recording.modules
     return result

@@ -7,7 +7,7 @@ import sys
 from types import TracebackType
 
 from line_memprof.api.results import Profile
-from line_memprof.reports import explanations, text
+from line_memprof.reports import explanations, text, verdict
 from line_memprof.terminal import Terminal
 
 _HEADING = "\nline_memprof: "
@@ -24,6 +24,7 @@ def attach_report(error: BaseException, profile: Profile) -> None:
     explanations.write_findings(profile.document["findings"], terminal, _MOST_FINDINGS)
     if profile.document["dry_run"]:
         terminal.line(text.DRY_RUN_NOTICE)
+    verdict.write(profile, terminal)
     vars(error).setdefault("__notes__", []).append(_HEADING + report.getvalue().rstrip())
     if sys.version_info < (3, 11) and not isinstance(sys.excepthook, _NotePrinter):
         sys.excepthook = _NotePrinter()

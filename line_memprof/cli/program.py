@@ -71,7 +71,7 @@ class Program:
         if not os.access(self.target, os.R_OK):
             if os.path.exists(self.target):
                 raise MemprofError(f"Cannot run {self.target}: permission denied. Make it readable.")
-            near = [*map(str, Path(self.target).parent.glob("*.py")), "view", "diff", "doctor"]
+            near = [*map(str, Path(self.target).parent.glob("*.py")), "view", "diff", "doctor", "fit", "advise"]
             raise MemprofError(f"Cannot run {self.target}: there is no such file. {did_you_mean(self.target, near)}")
         return os.path.join(self.target, "__main__.py") if self._is_archive else self.target
 

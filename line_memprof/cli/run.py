@@ -10,24 +10,27 @@ import os
 import runpy
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import CodeType
 
 from line_memprof import dry_run
 from line_memprof.cli import commands, targets
-from line_memprof.cli.arguments import Parser, comma_separated, explained, positive
+from line_memprof.cli.arguments import Parser, comma_separated, positive
+from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
 from line_memprof.cli.program import Program
-from line_memprof.dry_run import cards, scratch
+from line_memprof.dry_run import peers, scratch
 from line_memprof.errors import MemprofError
 from line_memprof.inheritance import RUN_VARIABLE, reach_children
 from line_memprof.session import outputs, ranks
 from line_memprof.session.session import Session
 from line_memprof.session.settings import Settings, default_output
-from line_memprof.sizes import parse_size
 from line_memprof.tracing.code_objects import nested_code
 from line_memprof.tracing.watchlist import Region
 from line_memprof.version import __version__
 
 _OTHER_COMMANDS = """other commands:
+  memprof fit PROGRAM     find what it needs, its largest batch or its fewest GPUs
+  memprof advise PROGRAM  find edits that make it fit, and prove them
   memprof view FILE...    show saved profiles
   memprof diff OLD NEW    show what a change did to the peak
   memprof doctor          compile the native parts and check them"""
@@ -74,11 +77,11 @@ def _parser() -> Parser:
         metavar="SECONDS",
         help="also save this often",
     )
+    add("--steps", type=positive(int), metavar="N", help="stop after this many optimizer steps")
     add("--explain", action="store_true", help="add tensors, kinds, modules, backward bytes and holders")
     add("--dry-run", action="store_true", help="run on pretend GPUs; none is needed or touched")
-    add("--gpu", type=explained(cards.named), metavar="NAME", help=f"{', '.join(cards.CARDS)} (default: H100)")
-    add("--gpu-memory", type=explained(parse_size), metavar="SIZE", help="the pretend GPU's memory")
-    add("--gpu-count", type=positive(int), metavar="N", help="how many pretend GPUs (default: 1)")
+    add_machine_options(parser, positive(int))
+    add("--trial", type=Path, help=argparse.SUPPRESS)  # see `launch.start`
     # These of kernprof's options ask for what happens anyway.
     add("-r", "--rich", "--no-config", "--preimports", "--no-preimports", action="store_true", help=argparse.SUPPRESS)
     parser.refuse("--config", "No settings file is read. Give the options on the command line")
@@ -98,6 +101,9 @@ def main(argv: list[str]) -> Callable[[], int]:
         parser.error("Give a script, -m MODULE, -c CODE or a command such as torchrun")
     if not arguments.dry_run and (arguments.gpu or arguments.gpu_memory is not None or arguments.gpu_count):
         parser.error("--gpu, --gpu-memory and --gpu-count describe a pretend GPU, so they need --dry-run")
+    if not arguments.dry_run and (arguments.world_size or arguments.trial):
+        parser.error("--world-size runs one rank among pretend peers, so it needs --dry-run")
+    check_machine_options(arguments, words)
 
     if dry_run.SCRATCH_VARIABLE not in os.environ:
         scratch.clear_abandoned_runs()
@@ -125,6 +131,7 @@ def _settings(arguments: argparse.Namespace, program: Program) -> Settings:
         output=default_output(program.name) if arguments.outfile is None else os.path.abspath(arguments.outfile),
         builtin=bool(arguments.line_by_line or names),
         interval=arguments.output_interval,
+        steps=arguments.steps,
         explain=arguments.explain,
         view=arguments.view,
         summarize=arguments.summarize,
@@ -148,18 +155,19 @@ def _settings(arguments: argparse.Namespace, program: Program) -> Settings:
 
 def _enter_dry_run(arguments: argparse.Namespace) -> None:
     """Starts this command again with the pretend runtime preloaded, unless it already is."""
-    card = arguments.gpu or cards.H100
-    if arguments.gpu_memory is not None:
-        card = card.with_capacity(arguments.gpu_memory)
-    count = arguments.gpu_count or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    if os.environ.get(dry_run.CARD_VARIABLE) == card.to_environment(count) and dry_run.SCRATCH_VARIABLE in os.environ:
+    card, size = card_of(arguments), arguments.world_size
+    count = arguments.gpu_count or min(size or 0, peers.RANKS_IN_A_NODE) or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    wanted = {dry_run.CARD_VARIABLE: card.to_environment(count)}
+    wanted |= peers.variables(size, arguments.rank or 0, count) if size else {}
+    if wanted.items() <= os.environ.items() and dry_run.SCRATCH_VARIABLE in os.environ:
         return
     from line_memprof.dry_run import launch
 
-    environment = launch.environment(card, count)
+    environment = launch.environment(card, count) | wanted
     environment.pop(RUN_VARIABLE, None)
     # Ranks that a launcher started are one run, which lasts as long as the launcher.
-    launch.start(sys.orig_argv[1:], environment, owner=os.getppid() if ranks.is_launchers_child() else None)
+    owner = os.getppid() if ranks.is_launchers_child() and not arguments.trial else None
+    launch.start(sys.orig_argv[1:], environment, owner=owner, trial=arguments.trial)
 
 
 def _run(program: Program, settings: Settings, setup: str | None) -> int:
@@ -167,7 +175,7 @@ def _run(program: Program, settings: Settings, setup: str | None) -> int:
         runpy.run_path(setup, run_name="__main__")
     reach_children(os.environ)
     session = Session(settings)
-    session.profiler.course.command = program.command
+    session.profiler.course.command, session.profiler.course.has_whole_command = program.command, True
 
     def watch_command(code: CodeType) -> None:
         """Generated code is called `<string>` too, so a command's code is handed over, not searched for."""

@@ -9,7 +9,7 @@ from line_memprof.cli.files import read_profile, report_stream
 from line_memprof.cli.formats import add_format_options, chosen_format
 from line_memprof.data.profile import ProfileData
 from line_memprof.errors import MemprofError, did_you_mean, say
-from line_memprof.reports import columns, exports, ranks, summary, text
+from line_memprof.reports import columns, exports, ranks, summary, text, verdict
 from line_memprof.reports.options import Options
 from line_memprof.reports.selection import narrowed
 from line_memprof.sizes import parse_unit
@@ -98,6 +98,7 @@ def main(argv: list[str]) -> int:
             text.write(next(iter(profiles.values())), Terminal(stream), options)
             if not patterns:
                 summary.write(next(iter(profiles.values())), Terminal(stream), notices=False)
+                verdict.write(next(iter(profiles.values())), Terminal(stream))
     return 0
 
 
@@ -106,3 +107,4 @@ def _write_summary(profiles: dict[str, ProfileData], terminal: Terminal) -> None
         ranks.write_overview(profiles, terminal)
     else:
         summary.write(next(iter(profiles.values())), terminal)
+    verdict.write(verdict.gravest(list(profiles.values())), terminal)

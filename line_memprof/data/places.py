@@ -16,8 +16,14 @@ _starting_folder: str | None = None
 def keep_current_folder() -> None:
     """For a command. Its report is read in the shell that started it, wherever the program has gone since."""
     global _starting_folder
+    _starting_folder = base_folder()
+
+
+def base_folder() -> str:
+    """Empty if it has been deleted."""
     with contextlib.suppress(OSError):
-        _starting_folder = os.getcwd()
+        return _starting_folder or os.getcwd()
+    return ""
 
 
 def line_key(place: Place) -> LineKey:
@@ -28,9 +34,8 @@ def short_path(path: str) -> str:
     """Relative to its library folder or to the current one, where it is inside either."""
     if len(parts := re.split(r"/(?:site|dist)-packages/", path)) > 1:
         return parts[-1]
-    with contextlib.suppress(OSError):
-        return path.removeprefix((_starting_folder or os.getcwd()).rstrip(os.sep) + os.sep)
-    return path
+    folder = base_folder()
+    return path.removeprefix(folder.rstrip(os.sep) + os.sep) if folder else path
 
 
 def short_place(place: Place) -> str:

@@ -211,23 +211,44 @@ class WordedFinding(Place, _FindingDetail):
     message: str
 
 
-class CardDetails(TypedDict):
+class _CardDetail(TypedDict, total=False):
+    options: list[str]  # that give a dry run such a card
+
+
+class CardDetails(_CardDetail):
     name: str
     capacity: int
 
 
-class Run(TypedDict):
+class _RunDetail(TypedDict, total=False):
+    is_program: bool  # `command` would run it again, which it would not for a notebook
+    folder: str  # in which it began
+    world_size: int
+
+
+class Run(_RunDetail):
     id: str  # the same in all the processes that one `memprof` command profiled
     pid: int
     command: list[str]
     started: str  # ISO 8601, in UTC
     seconds: float
-    ending: str  # exit, exception, out_of_memory, signal or running
+    ending: str  # exit, exception, out_of_memory, signal, steps or running
     versions: dict[str, str | None]  # of line_memprof, python, torch and cuda
     cards: dict[str, CardDetails]  # by device
 
 
+class Verdict(TypedDict):
+    """Whether a dry run's job fits, on the device with the least room."""
+
+    outcome: str  # fits, too_close, does_not_fit or unknown
+    device: str
+    needs: int | None  # the highest reserve, and what is outside the allocator
+    headroom: int | None
+    doubt: str | None  # ended_early, lower_bound, caught_errors or not_measured
+
+
 class _DocumentDetail(TypedDict, total=False):
+    verdict: Verdict
     run: Run
     lower_bound: bool  # a dry run could not work out some sizes, so a real run's peaks may be much higher
     modules: list[Module]

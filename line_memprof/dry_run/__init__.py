@@ -4,6 +4,7 @@ import os
 
 CARD_VARIABLE = "LINE_MEMPROF_DRY_RUN"
 SCRATCH_VARIABLE = "LINE_MEMPROF_DRY_RUN_SCRATCH"
+PEERS_VARIABLE = "LINE_MEMPROF_DRY_RUN_PEERS"  # the world size, where the other ranks are copies of this one
 
 
 def is_active() -> bool:

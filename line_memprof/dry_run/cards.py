@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 
 from line_memprof.errors import MemprofError
 
@@ -68,3 +69,19 @@ def named(name: str) -> Card:
     raise ValueError(
         f"There is no card named {name!r}. Choose from {', '.join(CARDS)}, and add --gpu-memory to resize it"
     )
+
+
+def options_for(name: str, capacity: int) -> list[str]:
+    """The options that make a dry run's card most like this one."""
+
+    def distance(known: str) -> tuple[bool, bool, int]:
+        chip = next(word for word in re.split("[ -]", CARDS[known].name) if any(map(str.isdigit, word)))
+        return CARDS[known].name != name, chip not in re.split("[ -]", name), abs(CARDS[known].capacity - capacity)
+
+    nearest = min(CARDS, key=distance)
+    is_as_large = abs(CARDS[nearest].capacity - capacity) < capacity / 200
+    return ["--gpu", nearest] + ["--gpu-memory", f"{capacity // MIB}MiB"] * (not is_as_large)
+
+
+def option_name(card: Card) -> str:
+    return next(name for name, known in CARDS.items() if known.name == card.name)

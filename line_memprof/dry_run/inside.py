@@ -7,12 +7,15 @@ import sys
 import time
 from types import ModuleType
 
+from line_memprof.dry_run import hub, peers
 from line_memprof.import_hook import when_imported
 
 
 def install() -> None:
     atexit.register(_let_autograd_finish)
     when_imported("torch", _listen)
+    hub.install()
+    peers.install()
 
 
 def _listen(torch: ModuleType) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NoReturn
 
 from line_memprof.dry_run import CARD_VARIABLE, SCRATCH_VARIABLE, is_active, scratch
@@ -27,6 +29,7 @@ SMALL_OPS = Library(
     ("c10", "torch_cpu"),
     ("-O1", "-fno-access-control"),
 )
+EDITED = "edited"
 _COMPILER_CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
 
 
@@ -61,16 +64,25 @@ def environment(card: Card = H100, count: int = 1) -> dict[str, str]:
 
 
 def start(
-    arguments: list[str], variables: dict[str, str], *, owner: int | None = None, strict: bool = False
+    arguments: list[str],
+    variables: dict[str, str],
+    *,
+    owner: int | None = None,
+    strict: bool = False,
+    trial: Path | None = None,
 ) -> NoReturn:
     """Replaces this process by Python with these arguments, in an `environment`, with its files guarded.
 
     Processes that name the same `owner` share their files and cards, and so does a dry run inside another.
-    A `strict` run changes nothing at all outside its scratch folder.
+    A `strict` run changes nothing at all outside its scratch folder. A `trial` is a strict run that may also write in
+    that folder. It sees the files under `EDITED` there in place of the real ones, by their whole paths.
     """
+    strict = strict or trial is not None
     if SCRATCH_VARIABLE not in variables:
         caches = [] if strict else [variables[name] for name in _COMPILER_CACHES if name in variables]
-        folder = scratch.begin(owner or os.getpid(), build(RUNTIME), caches, strict=strict)
+        folder = scratch.begin(owner or os.getpid(), build(RUNTIME), [str(trial)] if trial else caches, strict=strict)
+        if trial and (trial / EDITED).exists():
+            shutil.copytree(trial / EDITED, folder / "shadow")
         variables = {**variables, SCRATCH_VARIABLE: str(folder)}
         if strict:
             # Compilers load the libraries that they have just written, and the loader sees real files only.

@@ -10,11 +10,12 @@ import sys
 
 from line_memprof.api.results import Profile, load_stats
 from line_memprof.data.places import short_path
+from line_memprof.session.ranks import variables
 from line_memprof.session.settings import Settings
 
 
 def print_closing_report(stats: Profile, saved: str | None, children_files: list[str], settings: Settings) -> None:
-    from line_memprof.reports import ranks, summary
+    from line_memprof.reports import ranks, summary, verdict
     from line_memprof.terminal import Terminal
 
     profiles = {path: load_stats(path) for path in children_files}
@@ -32,7 +33,7 @@ def print_closing_report(stats: Profile, saved: str | None, children_files: list
     with Terminal(sys.stderr).at_once() as terminal:  # ranks share one stderr
         if len(profiles) > 1:
             ranks.write_overview(profiles, terminal)
-        elif os.environ.get("LOCAL_RANK", "0") == "0" or not saved:
+        elif variables().get("LOCAL_RANK", "0") == "0" or not saved:
             summary.write(next(iter(profiles.values())), terminal)
         else:
             summary.write_briefly(stats, terminal)
@@ -41,6 +42,7 @@ def print_closing_report(stats: Profile, saved: str | None, children_files: list
             terminal.line(f"Saved {len(paths)} profiles. Compare them with: memprof view {_named(paths, settings)}")
         elif paths:
             terminal.line(f"Saved. See every line with: memprof view {shlex.quote(paths[0])}")
+        verdict.write(verdict.gravest(list(profiles.values())), terminal, stats.document["run"])
 
 
 def _named(paths: list[str], settings: Settings) -> str:

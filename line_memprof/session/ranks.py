@@ -6,6 +6,8 @@ import math
 import os
 import sys
 
+from line_memprof.dry_run import PEERS_VARIABLE
+
 # Each launcher's variables for the rank and for the number of ranks. One that may run inside another comes before it.
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
@@ -19,6 +21,8 @@ Variables = dict[str, str]
 
 
 def variables() -> Variables:
+    if PEERS_VARIABLE in os.environ:  # this process is the whole job
+        return {}
     names = ["LOCAL_RANK", *(name for launcher in _LAUNCHERS for name in launcher)]
     return {name: os.environ[name] for name in names if os.environ.get(name, "").isdecimal()}
 

@@ -22,7 +22,7 @@ from line_memprof.data.file import save
 from line_memprof.errors import did_you_mean, say
 from line_memprof.import_hook import when_imported
 from line_memprof.inheritance import RUN_VARIABLE
-from line_memprof.session import _signals, outputs, ranks
+from line_memprof.session import _signals, outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
 from line_memprof.session.decorator import follow_line_profilers_marks, profile
 from line_memprof.session.endings import Endings
@@ -64,6 +64,8 @@ class Session:
             self.profiler.watchlist.targets.setdefault(target.label, set())
             when_imported(target.module, functools.partial(self._resolve, target))
         when_imported("line_profiler", follow_line_profilers_marks)
+        if settings.steps:
+            steps.StepLimit(settings.steps, functools.partial(self._stop_after_steps, settings.steps))
         atexit.register(self.finish)
         os.register_at_fork(after_in_child=self._continue_in_child)
         self._watch_process()
@@ -188,6 +190,11 @@ class Session:
                 self._stop()
                 then()
                 self._endings.end_if_signalled()
+
+    def _stop_after_steps(self, count: int) -> None:
+        if not self._stopped:
+            self.profiler.course.note_last_step(steps.notice(count, self.profiler.watchlist))
+            steps.end_process()  # which saves, as any `os._exit` does
 
     def _finish_abruptly(self) -> None:
         """The process is about to end without running its exit handlers."""

@@ -27,6 +27,7 @@ class Settings:
     late_targets: list[LateTarget] = field(default_factory=list)
     builtin: bool = False
     interval: float | None = None
+    steps: int | None = None
     explain: bool = False
     view: bool = False
     unit: str | None = None

@@ -7,6 +7,8 @@ import sys
 import time
 from datetime import datetime, timezone
 
+from line_memprof import origins
+from line_memprof.data import places
 from line_memprof.data.schema import Footprint, Run
 from line_memprof.sources.live import devices
 from line_memprof.tracing import _tracer
@@ -17,6 +19,8 @@ class Course:
     def __init__(self, tracer: _tracer.Tracer) -> None:
         self.id = os.urandom(8).hex()
         self.command = list(getattr(sys, "argv", ()))
+        self.has_whole_command = False  # `sys.argv` lacks what follows -m or -c
+        self.notices: list[str] = []
         self.fatal_failure: int | None = None  # its number in the ledger; 0 if it left no event
         self.is_whole_program = self.is_one_of_several = False  # a session sets these
         self._tracer = tracer
@@ -33,6 +37,10 @@ class Course:
     def note_signal(self) -> None:
         if self.fatal_failure is None:
             self._ending = "signal"
+
+    def note_last_step(self, notice: str) -> None:
+        self._ending = "steps"
+        self.notices.append(notice)
 
     def note_error(self, error: BaseException | None) -> bool:
         """For the error that ended the profiled code. True if memory ran out: then the latest failure is fatal."""
@@ -57,6 +65,9 @@ class Course:
             "id": self.id,
             "pid": os.getpid(),
             "command": list(map(str, self.command)),
+            "is_program": self._is_program(),
+            "folder": places.base_folder(),
+            "world_size": int(size) if (size := os.environ.get("WORLD_SIZE", "")).isdecimal() else 1,
             "started": datetime.fromtimestamp(self._started, timezone.utc).isoformat(timespec="milliseconds"),
             "seconds": round((time.time() if is_on else self._stopped) - self._started, 3),
             "ending": "running" if is_on and self._ending == "exit" else self._ending,
@@ -68,6 +79,13 @@ class Course:
             },
             "cards": {f"cuda:{device}": card for device in used_devices if (card := devices.card(device))},
         }
+
+    def _is_program(self) -> bool:
+        first = self.command[0] if self.command else ""
+        if first in ("-m", "-c"):
+            return self.has_whole_command
+        is_script = os.path.isfile(os.path.join(places.base_folder(), first))
+        return is_script and (self.is_whole_program or not origins.is_library(first))
 
 
 def _is_out_of_memory(error: BaseException | None) -> bool:

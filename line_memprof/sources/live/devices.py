@@ -6,13 +6,15 @@ import sys
 
 from line_memprof import internals
 from line_memprof.data.schema import CardDetails, Footprint
+from line_memprof.dry_run import cards
 
 
 def card(device: int) -> CardDetails | None:
     """torch reads the properties once, as CUDA starts, so this does not wait for the driver."""
     try:
         properties = sys.modules["torch"].cuda.get_device_properties(device)
-        return {"name": str(properties.name), "capacity": int(properties.total_memory)}
+        name, capacity = str(properties.name), int(properties.total_memory)
+        return {"name": name, "capacity": capacity, "options": cards.options_for(name, capacity)}
     except (RuntimeError, AssertionError, AttributeError):  # a forked child, or a test that has mocked torch
         return None
 

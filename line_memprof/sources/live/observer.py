@@ -14,7 +14,7 @@ from line_memprof.data.schema import Module
 from line_memprof.sources.live.locations import LedgerStruct, device_name
 from line_memprof.tracing._tracer import Tracer
 
-# torch.compile puts a wrapper around a module. It gets no row and is left out of names, so that they match eager code's.
+# torch.compile puts a wrapper around a module. It has no row and no part in names, which so match eager code's.
 _WRAPPER = "(wrapper)"
 _COMPILED_PART = re.compile(rf"(^|\.){internals.COMPILED_MODULES_ORIGINAL}\b")
 

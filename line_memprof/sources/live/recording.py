@@ -61,6 +61,7 @@ def record(
     peaks = {device["device"]: device["peak"] for device in report["devices"]}
     doubts, recording.lower_bound = dry_run.assess(watchlist.created, peaks)
     warnings += caveats.of_tracing(watchlist, report) + labeller.warnings
+    warnings += course.notices
     warnings += [caveats.NO_EVENT_FOR_FAILURE] * (course.fatal_failure == 0)
     warnings += caveats.of_targets(watchlist, report) + caveats.of_compiling(watchlist.follower) + doubts
     recording.warnings = warnings + [one for one in internals.warnings() if one not in " ".join(warnings)]

@@ -1,0 +1,35 @@
+"""The options that describe a dry run's pretend machine."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable
+
+from line_memprof.cli.arguments import Parser, explained, positive
+from line_memprof.dry_run import cards
+from line_memprof.errors import MemprofError
+from line_memprof.sizes import parse_size
+
+_LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed", "mpirun")
+
+
+def add_machine_options(parser: Parser, world_size: Callable[[str], object]) -> None:
+    add = parser.add_argument
+    add("--gpu", type=explained(cards.named), metavar="NAME", help=f"{', '.join(cards.CARDS)} (default: H100)")
+    add("--gpu-memory", type=explained(parse_size), metavar="SIZE", help="the pretend GPU's memory")
+    add("--gpu-count", type=positive(int), metavar="N", help="how many pretend GPUs a node has")
+    add("--world-size", type=world_size, metavar="N", help="run one rank of this many, with no launcher")
+    add("--rank", type=int, metavar="R", help="which rank that is (default: 0)")
+
+
+def check_machine_options(arguments: argparse.Namespace, program: list[str]) -> None:
+    if arguments.rank is not None and not arguments.world_size:
+        raise MemprofError("--rank chooses one of a job's ranks, so it needs --world-size.")
+    if arguments.world_size and (launcher := os.path.basename(program[0])) in _LAUNCHERS:
+        raise MemprofError(f"--world-size takes the place of {launcher}. Give the script and its own arguments alone.")
+
+
+def card_of(arguments: argparse.Namespace) -> cards.Card:
+    card: cards.Card = arguments.gpu or cards.H100
+    return card if arguments.gpu_memory is None else card.with_capacity(arguments.gpu_memory)

@@ -1,0 +1,87 @@
+"""What `memprof fit` and `memprof advise` share: their options, their job, and their progress on stderr."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+
+from line_memprof import dry_run
+from line_memprof.cli import commands
+from line_memprof.cli.arguments import Parser, positive
+from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
+from line_memprof.cli.program import Program
+from line_memprof.errors import MemprofError
+from line_memprof.planning import trial
+from line_memprof.sizes import readable
+from line_memprof.terminal import Terminal
+
+NOTICE = "DRY RUN: every figure is from a run on a pretend GPU."
+
+
+def add_options(parser: Parser, world_size: Callable[[str], object]) -> None:
+    add = parser.add_argument
+    add_machine_options(parser, world_size)
+    add("--steps", type=positive(int), default=3, metavar="N", help="optimizer steps in each run (default: 3)")
+    add("--format", choices=("text", "json"), default="text")
+    add("-m", dest="is_module", action="store_true", help="run a module")
+    add("-c", dest="is_code", action="store_true", help="run a string of code")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def job_of(parser: Parser, arguments: argparse.Namespace) -> tuple[trial.Job, str | None]:
+    """The job, and its main source file if it has one."""
+    words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        parser.error("Give a script, -m MODULE or a command such as torchrun")
+    if dry_run.SCRATCH_VARIABLE in os.environ:
+        raise MemprofError("This command cannot run inside a dry run. Start it directly.")
+    check_machine_options(arguments, words)
+    options = {"--gpu-count": arguments.gpu_count, "--world-size": arguments.world_size, "--rank": arguments.rank}
+    machine = [word for option, value in options.items() if value is not None for word in (option, str(value))]
+    program = (*["-m"] * arguments.is_module, *["-c"] * arguments.is_code, *words)
+    job = trial.Job(program, card_of(arguments), arguments.steps, tuple(machine))
+    return job, None if arguments.is_code else _main_file(words, arguments.is_module)
+
+
+def _main_file(words: list[str], is_module: bool) -> str | None:
+    command = None if is_module else commands.find(words[0])
+    if command and commands.is_python(command) and words[1:2] == ["-m"] and words[2:]:
+        return _main_file(words[2:], True)
+    program = Program("module" if is_module else "external" if command else "script", words[0], words[1:])
+    if is_module:
+        sys.path.insert(0, os.getcwd())
+    try:
+        found = program.main_file()
+    finally:
+        sys.path[:] = sys.path[is_module:]
+    return (commands.script_among(words[1:]) if is_module and "-packages/" in str(found) else None) or found
+
+
+def show_progress(text: str) -> None:
+    Terminal(sys.stderr).line(text)
+
+
+def outcome_text(outcome: trial.Outcome) -> str:
+    if outcome.error:
+        return f"failed: {outcome.error}"
+    return "out of memory" if outcome.ran_out else f"peak {readable(outcome.peak)}"
+
+
+@contextlib.contextmanager
+def trials_ending_with_us() -> Iterator[None]:
+    """They are in sessions of their own, which the terminal's signals do not reach."""
+
+    def end(number: int, _: object) -> None:
+        trial.stop_all()
+        raise SystemExit(128 + number)
+
+    handlers = {number: signal.signal(number, end) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

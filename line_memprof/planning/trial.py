@@ -1,0 +1,187 @@
+"""One dry run of the user's job, in a process of its own, that changes nothing outside a scratch folder."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from line_memprof.api.results import Profile, load_stats
+from line_memprof.data.schema import Device, OutOfMemory
+from line_memprof.dry_run import cards, launch
+from line_memprof.errors import MemprofError
+from line_memprof.terminal import Terminal
+
+NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
+EXPANDABLE = "expandable_segments:True"
+ALLOCATOR_SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
+_NO_ROOM = "has no room for"  # how csrc/dry_run/usage.cpp reports that a library's own memory did not fit
+_LOG_LINES, _LOG_BYTES = 15, 2**16
+_TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+_running: set[int] = set()
+
+
+@dataclass(frozen=True)
+class Job:
+    program: tuple[str, ...]
+    card: cards.Card
+    steps: int
+    machine: tuple[str, ...] = ()  # options such as --world-size
+    edits: Mapping[str, bytes] = field(default_factory=dict)  # what it sees in place of these files, by real path
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    profiles: list[Profile]  # one for each process that used a GPU
+    status: int
+    log: str  # the end of what it printed
+
+    @property
+    def failure(self) -> OutOfMemory | None:
+        """Also one that the program caught: a job that skips the batches which are too large does not fit."""
+        errors = [error for one in self.profiles for error in one.document["ooms"]]
+        return max(errors, key=lambda error: bool(error["fatal"]), default=None)
+
+    @property
+    def ran_out(self) -> bool:
+        endings = {one.document["run"]["ending"] for one in self.profiles}
+        return self.failure is not None or "out_of_memory" in endings or (self.status != 0 and _NO_ROOM in self.log)
+
+    @property
+    def error(self) -> str | None:
+        """Why it says nothing about memory."""
+        if self.ran_out:
+            return None
+        if self.status:
+            lines = [line for line in self.log.splitlines() if "Error" in line or "Exception" in line]
+            return (lines or self.log.splitlines() or [f"it ended with status {self.status}"])[-1].strip()[:400]
+        return None if self._devices else "it used no GPU memory that can be measured"
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.ran_out or self.error)
+
+    @property
+    def _devices(self) -> list[tuple[Profile, Device]]:
+        pairs = ((one, device) for one in self.profiles for device in one.document["devices"].values())
+        return [pair for pair in pairs if pair[1]["peak"] is not None]
+
+    @property
+    def profile(self) -> Profile:
+        """Of the process with the highest peak."""
+        return max(self._devices, key=lambda pair: pair[1]["peak"] or 0)[0]
+
+    @property
+    def device(self) -> Device:
+        return max((device for _, device in self._devices), key=lambda device: device["peak"] or 0)
+
+    @property
+    def peak(self) -> int:
+        return max((device["peak"] or 0 for _, device in self._devices), default=0)
+
+    @property
+    def peak_reserved(self) -> int:
+        return max((device["peak_reserved"] or 0 for _, device in self._devices), default=0)
+
+    @property
+    def outside(self) -> int:
+        return max((device["footprint"]["outside"] for _, device in self._devices if "footprint" in device), default=0)
+
+    def room_on(self, card: cards.Card) -> int:
+        """What torch's allocator may take of that card. The program may have limited itself to a share of it."""
+        footprints = [device["footprint"] for _, device in self._devices if "footprint" in device]
+        share = min((one["limit"] / one["capacity"] for one in footprints if "limit" in one), default=1)
+        return min(card.capacity - min(self.outside, card.capacity // 2), int(share * card.capacity))
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return any(one.document.get("lower_bound") for one in self.profiles)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(warning for one in self.profiles for warning in one.warnings))
+
+    def require_complete(self) -> Outcome:
+        """For a run with no limit on memory."""
+        if self.ran_out:
+            raise MemprofError("The job ran out of memory even on a pretend GPU of 4 TiB. Try --world-size.")
+        if self.error:
+            for line in self.log.splitlines() if self.status else ():
+                Terminal(sys.stderr).line("  | ", line)
+            raise MemprofError(
+                f"The job failed, and not for lack of memory: {self.error.rstrip('.')}. "
+                "See why with `memprof --dry-run`."
+            )
+        return self
+
+
+def run(job: Job, *, is_limited: bool, explain: bool = False) -> Outcome:
+    capacity = job.card.capacity if is_limited else NO_LIMIT
+    with tempfile.TemporaryDirectory(prefix="line_memprof-trial-", ignore_cleanup_errors=True) as name:
+        folder = Path(name).resolve()
+        for path, content in job.edits.items():
+            stand_in = folder / launch.EDITED / path.lstrip(os.sep)
+            stand_in.parent.mkdir(parents=True, exist_ok=True)
+            stand_in.write_bytes(content)
+        options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(capacity), *job.machine]
+        options += ["--steps", str(job.steps), "-q", "-o", str(folder / "trial.memprof"), "--trial", str(folder)]
+        variables = {**_TRACKERS_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db", **job.variables}
+        with open(folder / "log", "w+b") as log:
+            status = _run_to_end(
+                [sys.executable, "-m", "line_memprof", *options, *["--explain"] * explain, *job.program],
+                variables,
+                log.fileno(),
+            )
+            log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+            lines = log.read().decode(errors="replace").splitlines()
+        kept = [line for line in lines[:-_LOG_LINES] if _NO_ROOM in line or "Error:" in line][-1:] + lines[-_LOG_LINES:]
+        return Outcome([load_stats(path) for path in sorted(folder.glob("*.memprof"))], status, "\n".join(kept))
+
+
+def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> int:
+    """Whatever the job leaves running is ended too."""
+    process = subprocess.Popen(
+        command,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    )
+    _running.add(process.pid)
+    try:
+        return process.wait()
+    finally:
+        _running.discard(process.pid)
+        _kill(process.pid)
+
+
+def stop_all() -> None:
+    for group in list(_running):
+        _kill(group)
+
+
+def _kill(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def with_expandable_segments() -> dict[str, str]:
+    settings = os.environ.get(ALLOCATOR_SETTINGS) or os.environ.get("PYTORCH_ALLOC_CONF")
+    return {ALLOCATOR_SETTINGS: ",".join(filter(None, (settings, EXPANDABLE)))}

@@ -1,0 +1,79 @@
+"""A dry run's verdict in words, and the commands that help a job which ran out of memory."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from line_memprof.data.profile import ProfileData
+from line_memprof.data.schema import Run
+from line_memprof.sizes import readable
+from line_memprof.terminal import Styled, Terminal
+
+_OUTCOMES = {
+    "fits": ("fits", "green"),
+    "too_close": ("too close to call", "yellow"),
+    "does_not_fit": ("does not fit", "red"),
+    "unknown": ("cannot be called", "yellow"),
+}
+_DOUBTS = {
+    "ended_early": "The program ended early, and had needed {needs} by then.",
+    "lower_bound": "It needs at least {needs}, but the peak is only a lower bound.",
+    "caught_errors": "Memory ran out, and the program went on.",
+    "not_measured": "Reserved memory could not be measured.",
+}
+
+
+def text(profile: ProfileData) -> str | None:
+    verdict = profile.document.get("verdict")
+    if verdict is None:
+        return None
+    opening, needs = f"Verdict: {_OUTCOMES[verdict['outcome']][0]}", readable(verdict["needs"])
+    if verdict["doubt"] in _DOUBTS:
+        return f"{opening}. {_DOUBTS[verdict['doubt']].format(needs=needs)}"
+    if verdict["needs"] is None:
+        return f"{opening}."
+    headroom = readable(verdict["headroom"])
+    return f"{opening}, with {headroom} of headroom. It needs {needs}, reserved and outside the allocator."
+
+
+def next_commands(profile: ProfileData, parent: Run | None = None) -> list[tuple[str, str]]:
+    """What each is for, and the command. None for code that is no program of its own, such as a notebook's.
+
+    `parent` is the run of the process that started this one.
+    """
+    run = profile.document.get("run")
+    fatal = [error for error in profile.document["ooms"] if error["fatal"]]
+    if not (run and fatal and (card := run["cards"].get(fatal[-1]["device"]))):
+        return []
+    size = run.get("world_size", 1)
+    program = run if parent is None or (size > 1 and run.get("is_program")) else parent
+    if not program.get("is_program"):
+        return []
+    count = max(size, *(int(name.removeprefix("cuda:")) + 1 for name in run["cards"]))
+    machine = ["--world-size", str(size)] if program is run and size > 1 else ["--gpu-count", str(count)] * (count > 1)
+    first, *arguments = program["command"]
+    words = [*card.get("options", []), *machine, first.removeprefix(program.get("folder", "") + os.sep), *arguments]
+    return [
+        ("See what it needs", shlex.join(["memprof", "fit", *words])),
+        ("Find the edits that make it fit", shlex.join(["memprof", "advise", *words])),
+    ]
+
+
+def write(profile: ProfileData, terminal: Terminal, parent: Run | None = None) -> None:
+    if sentence := text(profile):
+        terminal.line(Styled(sentence, _OUTCOMES[profile.document["verdict"]["outcome"]][1]))
+    for purpose, command in next_commands(profile, parent):
+        terminal.line(f"{purpose}: ", Styled(command, "bold"))
+
+
+def gravest(profiles: list[ProfileData]) -> ProfileData:
+    """Of one job's processes. When one rank runs out of memory, the others end early."""
+
+    def gravity(profile: ProfileData) -> tuple[bool, int, int]:
+        verdict = profile.document.get("verdict")
+        order = ("fits", "too_close", "unknown", "does_not_fit").index(verdict["outcome"]) if verdict else -1
+        ran_out = any(error["fatal"] for error in profile.document["ooms"])
+        return ran_out, order, -(verdict["headroom"] or 0) if verdict else 0
+
+    return max(profiles, key=gravity)

@@ -1,0 +1,124 @@
+"""The search's choices, on made-up jobs whose every value is known. test_fit.py runs it on torch's allocator."""
+
+import dataclasses
+import random
+
+import pytest
+
+from line_memprof.dry_run import cards
+from line_memprof.errors import MemprofError
+from line_memprof.planning import largest
+from line_memprof.planning.constant import Constant
+from line_memprof.planning.search import MOST_RUNS, Axis, Search
+from line_memprof.planning.trial import NO_LIMIT, Outcome
+
+GB = 10**9
+CARD = cards.H100.with_capacity(80 * GB)
+
+
+class MadeUp:
+    def __init__(self, phases, limit, waste):
+        peak = max(phases.values())
+        device = {"peak": int(peak), "peak_reserved": int(min(peak * (1 + 2 * waste), limit)), "phases": phases}
+        self.warnings = []
+        error = {"fatal": True, "file": "job.py", "function": "f", "lineno": 1, "via": None, "requested": 1}
+        ooms = [error] * (peak * (1 + waste) > limit)
+        self.document = {"devices": {"cuda:0": device}, "ooms": ooms, "run": {"ending": "steps"}}
+
+
+def searched(phases, axis=None, waste=0.0, refuses=lambda value: False):
+    runs = []
+
+    def run(value, is_limited, is_expandable):
+        runs.append(value)
+        if refuses(value):
+            return Outcome([], 1, "ValueError: not that one")
+        return Outcome(
+            [MadeUp(phases(value), CARD.capacity if is_limited else NO_LIMIT, waste * (not is_expandable))], 0, ""
+        )
+
+    search = Search(axis or Axis.of_sizes(1, 2**40), CARD, run)
+    search.run()
+    assert len(runs) <= MOST_RUNS
+    return largest.answer(search, "N")
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_random_jobs_are_found_within_three_percent(power):
+    chooser = random.Random(power)
+    for _ in range(60):
+        weights, waste = chooser.uniform(0.1, 10) * GB, chooser.choice([0, 0.01, 0.03, 0.08])
+        unit = 60 * GB / 10 ** chooser.uniform(0.3, 4.5)
+        bend = (power - 1) * chooser.uniform(0.1, 10) * unit**2 / (60 * GB)
+
+        def phases(n, weights=weights, unit=unit, bend=bend):
+            saved = unit * n + bend * n * n
+            backward = max(3 * weights + 1.3 * saved, 4 * weights + 0.1 * saved)
+            return {"forward": 3 * weights + saved, "backward": backward, "optimizer": 5 * weights}
+
+        truth = 0
+        for step in (2**power for power in reversed(range(20))):
+            truth += step * (max(phases(truth + step).values()) * (1 + waste) <= CARD.capacity)
+        found = searched(phases, waste=waste)
+        answer = found.document["answer"] or 0
+        assert truth - max(0.03 * truth, 1) <= answer <= truth, found.document["trials"]
+        assert found.document["fails_at"] and not found.document["warnings"], found.document["trials"]
+
+
+def test_a_straight_line_gives_the_exact_value_and_its_terms():
+    found = searched(lambda n: {"setup": 8 * GB + 7_000_000 * n}).document
+    assert (found["answer"], found["fixed_bytes"], found["bytes_per_unit"]) == (10285, 8 * GB, 7_000_000)
+
+
+def test_the_fewest_ranks():
+    for sharded in 50, 100, 700, 5000, 30000:
+        found = searched(lambda n, sharded=sharded: {"forward": 30 * GB + sharded * GB / n}, Axis.of_ranks(1, 1024))
+        assert found.document["answer"] == -(-sharded // 50)
+    assert searched(lambda n: {"forward": 90 * GB + GB / n}, Axis.of_ranks(1, 1024)).is_hopeless
+    powers = searched(lambda n: {"forward": 900 * GB / n}, Axis.of_ranks(1, 1024), refuses=lambda n: 64 % n)
+    assert powers.document["answer"] == 16
+
+
+def test_what_is_odd_is_reported_as_such():
+    def warnings(found):
+        return " ".join(found.document["warnings"])
+
+    assert "not monotonic" in warnings(searched(lambda n: {"forward": GB + 40 * GB / n}))
+    assert "does not decide" in warnings(searched(lambda n: {"forward": GB * min(n, 5)}))
+    short = searched(lambda n: {"forward": GB * n}, refuses=lambda n: n > 40)
+    assert 36 <= short.document["answer"] <= 40 and "not for lack of memory: ValueError" in warnings(short)
+    eights = searched(lambda n: {"forward": GB * n // 7}, refuses=lambda n: n % 8)
+    assert 544 <= eights.document["answer"] <= 560
+    ranged = searched(lambda n: {"forward": GB * n}, Axis.of_sizes(3, 30))
+    assert ranged.document["answer"] == 30 and "end of the range" in warnings(ranged)
+    assert searched(lambda n: {"forward": 90 * GB + n}).is_hopeless
+    assert searched(lambda n: {"forward": 50 * GB * n}).document["answer"] == 1
+    with pytest.raises(MemprofError, match="not for lack of memory: ValueError"):
+        searched(None, refuses=bool)
+
+
+def test_expandable_segments_are_tried_where_they_may_help():
+    assert "73 runs too" in searched(lambda n: {"forward": GB * n}, waste=0.1).sentences[-1]
+    assert "would not make 81 run" in searched(lambda n: {"forward": GB * n}).sentences[-1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
+def test_a_constant_is_replaced_and_nothing_else_is(tmp_path, encoding):
+    def saved(first, second):
+        lines = f"# coding: {encoding.removesuffix('-sig')}|"
+        lines += f"\xe9, N = '\xe9', {first}|def f():|\tN = 1|if 1:|  N: int = {second}|"
+        return lines.replace("|", "\r\n").encode(encoding)
+
+    (path := tmp_path / "job.py").write_bytes(saved("2 * 4", "512"))
+    constant = Constant(str(path), "N")
+    assert constant.usual == 512 and constant.source_with(7) == saved(7, 7)
+    with pytest.raises(MemprofError, match="assigns no M"):
+        Constant(str(path), "M")
+
+
+def test_a_real_card_is_given_the_nearest_options():
+    for name, card in cards.CARDS.items():
+        assert cards.options_for(card.name, card.capacity) == ["--gpu", name]
+    assert cards.options_for("NVIDIA A100 80GB PCIe", cards.CARDS["A100-80GB"].capacity) == ["--gpu", "A100-80GB"]
+    small = dataclasses.replace(cards.H100, capacity=2**33)
+    assert cards.options_for(small.name, small.capacity) == ["--gpu", "H100", "--gpu-memory", "8192MiB"]
