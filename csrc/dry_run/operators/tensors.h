@@ -7,6 +7,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include "../memory.h"
+#include "hollow.h"
 
 namespace dry_run {
 
@@ -87,7 +88,8 @@ inline size_t span_of(const Tensor& tensor) {
 }
 
 inline bool is_known(const Tensor& tensor) {
-  return !is_device_memory(tensor) || line_memprof_is_known(tensor.const_data_ptr(), span_of(tensor));
+  if (!is_device_memory(tensor)) return !is_hollow(tensor);
+  return line_memprof_is_known(tensor.const_data_ptr(), span_of(tensor));
 }
 
 inline void mark(const Tensor& tensor, Contents contents) {
