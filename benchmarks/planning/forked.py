@@ -3,21 +3,43 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import multiprocessing
 import os
 import runpy
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
+
+_LIBRARIES = ("torch._dynamo", "transformers.trainer", "transformers.modeling_utils", "peft", "lightning")
+_OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in docs/dry-run.md
+_WITH_NCCL = 564 * 2**20
+
+
+def import_libraries() -> None:
+    """Some ask whether there is a GPU, which must not start the driver before a fork."""
+    import torch
+
+    real, torch.cuda.is_available = torch.cuda.is_available, lambda: False
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+    torch.cuda.is_available = real
+    gc.freeze()
 
 
 def _run(command: list[str], folder: str, capacity: int | None, results: Connection) -> None:
     import torch
 
     os.chdir(folder)
-    sys.argv, sys.path[0] = command, folder
-    if capacity:  # it waits for CUDA to start, since the script may still set the allocator's options
-        torch.cuda._lazy_call(lambda: _limit_to(capacity))
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    source = Path(command[0]).read_text()
+    if "expandable_segments:True" in source:  # torch is loaded already, and has read its variable
+        torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+    if capacity:
+        room = capacity - _OUTSIDE_ALLOCATOR - _WITH_NCCL * ("nccl" in source)
+        torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    sys.argv = command
     try:
         names = runpy.run_path(command[0], run_name="__main__")
     except torch.OutOfMemoryError:
@@ -25,19 +47,13 @@ def _run(command: list[str], folder: str, capacity: int | None, results: Connect
     results.send({"peak": torch.cuda.max_memory_allocated(), "losses": names.get("losses")})
 
 
-def _limit_to(capacity: int) -> None:
-    import torch
-
-    torch._C._cuda_setMemoryFraction(capacity / torch._C._cudart.cudaMemGetInfo(0)[1], 0)
-
-
 def run(command: list[str], folder: str = ".", capacity: int | None = None) -> dict[str, Any] | None:
-    """Its peak and its variable `losses`, or None if it ran out of memory. This process must not have started CUDA."""
-    gc.freeze()
+    """Its peak and its variable `losses`, or None if it ran out of memory. `capacity` is that of a smaller card."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=_run, args=(command, folder, capacity, sender))
     process.start()
     sender.close()
-    result = receiver.recv()
-    process.join()
-    return result
+    try:
+        return receiver.recv()
+    finally:
+        process.join()

@@ -78,8 +78,9 @@ def main(argv: list[str]) -> int:
         if varied:
             answer = _search(job, arguments, main_file or "", run)
         else:
-            is_named = arguments.gpu or arguments.gpu_memory is not None
-            answer = needs.answer(job.card if is_named else None, lambda is_limited: run(job, "", is_limited))
+            answer = needs.answer(
+                job.card if planning.names_card(arguments) else None, lambda is_limited: run(job, "", is_limited)
+            )
     _write(answer, arguments.format)
     return int(answer.is_hopeless)
 
@@ -122,8 +123,6 @@ def _write(answer: needs.Answer, form: str) -> None:
         print(json.dumps(answer.document, indent=2))
         return
     terminal = Terminal()
-    for notice in (planning.NOTICE, *(f"Warning: {warning}" for warning in answer.document["warnings"])):
-        terminal.line(Styled(notice, "yellow"))
-    terminal.line()
+    planning.write_notices(answer.document["warnings"], terminal)
     terminal.line(Styled(answer.sentences[0], "bold"))
     terminal.lines([sentence] for sentence in answer.sentences[1:])

@@ -17,9 +17,9 @@ from line_memprof.cli.program import Program
 from line_memprof.errors import MemprofError
 from line_memprof.planning import trial
 from line_memprof.sizes import readable
-from line_memprof.terminal import Terminal
+from line_memprof.terminal import Styled, Terminal
 
-NOTICE = "DRY RUN: every figure is from a run on a pretend GPU."
+_NOTICE = "DRY RUN: every figure is from a run on a pretend GPU."
 
 
 def add_options(parser: Parser, world_size: Callable[[str], object]) -> None:
@@ -59,6 +59,16 @@ def _main_file(words: list[str], is_module: bool) -> str | None:
     finally:
         sys.path[:] = sys.path[is_module:]
     return (commands.script_among(words[1:]) if is_module and "-packages/" in str(found) else None) or found
+
+
+def names_card(arguments: argparse.Namespace) -> bool:
+    return arguments.gpu is not None or arguments.gpu_memory is not None
+
+
+def write_notices(warnings: list[str], terminal: Terminal) -> None:
+    for notice in (_NOTICE, *(f"Warning: {warning}" for warning in warnings)):
+        terminal.line(Styled(notice, "yellow"))
+    terminal.line()
 
 
 def show_progress(text: str) -> None:

@@ -21,6 +21,7 @@ _MOST_EXPLORING = 4
 _LONGEST_LEAP = 64  # a square term may be too small to see so far
 _NEAR = 1.15
 _PRECISION = 0.03
+_RETREATS = (0, 0, 0.05, 0.1, 0.3)  # from the lowest failure, by the number of failures
 _SMOOTH_PHASES = ("forward", "inference", "setup")  # their peaks are at one place, whatever the size
 
 
@@ -200,14 +201,21 @@ class Search:
         is_close = best is not None and gap <= max(_PRECISION * best.value, 1) * 2 ** (left - 1)
         return left - (left > 0 and is_close and self._may_expand())
 
+    def _surely_fitting(self, ceiling: int) -> int:
+        """The last position whose reserve is expected to fit. Each failure on the card makes that curve less trusted."""
+        unlimited = (one for one in self.trials if not one.is_limited and one.outcome.is_complete)
+        expected = self._last_within({one.position: one.outcome.peak_reserved for one in unlimited})
+        if expected >= ceiling and any(one.outcome.error for one in self.trials):
+            return self.axis.low - 1  # memory says nothing about where such a failure begins
+        failures = sum(one.outcome.ran_out for one in self.trials if one.is_limited)
+        has_run = any(one.outcome.is_complete for one in self.trials if one.is_limited and one.position >= expected)
+        retreat = 0 if has_run else _RETREATS[min(failures, len(_RETREATS) - 1)]
+        return min(expected, ceiling - max(round(retreat * abs(ceiling)), 1))
+
     def _next(self) -> int | None:
         best, ceiling = self.best, self._ceiling()
         known = best.position if best else self.axis.low - 1
-        reserves = {one.position: one.outcome.peak_reserved for one in self.trials if not one.is_limited}
-        safe = self._last_within({at: size for at, size in reserves.items() if at in self.measured})
-        if safe >= ceiling:  # the curve was wrong, so step back twice as far each time
-            safe = ceiling - max(abs(ceiling) // 20, 1) * 2 ** sum(one.outcome.ran_out for one in self.trials) // 2
-            safe = known if any(one.outcome.error for one in self.trials) else safe
+        safe = self._surely_fitting(ceiling)
         bottom, top = max(known, safe), min(ceiling - 1, self.most_conceivable)
         is_last = self._runs_left() == 1
 

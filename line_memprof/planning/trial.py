@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +18,8 @@ from line_memprof.api.results import Profile, load_stats
 from line_memprof.data.schema import Device, OutOfMemory
 from line_memprof.dry_run import cards, launch
 from line_memprof.errors import MemprofError
+from line_memprof.planning import events
+from line_memprof.planning.events import Event
 from line_memprof.terminal import Terminal
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
@@ -34,6 +38,15 @@ _TRACKERS_OFF = {
 }
 
 _running: set[int] = set()
+_stopping = threading.Event()
+
+
+class Witness(enum.Enum):
+    """How much witness.py writes down."""
+
+    ABSENT = enum.auto()
+    STEPS = enum.auto()
+    CLOSE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,7 @@ class Outcome:
     profiles: list[Profile]  # one for each process that used a GPU
     status: int
     log: str  # the end of what it printed
+    events: list[Event] = field(default_factory=list)
 
     @property
     def failure(self) -> OutOfMemory | None:
@@ -131,7 +145,7 @@ class Outcome:
         return self
 
 
-def run(job: Job, *, is_limited: bool, explain: bool = False) -> Outcome:
+def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Outcome:
     capacity = job.card.capacity if is_limited else NO_LIMIT
     with tempfile.TemporaryDirectory(prefix="line_memprof-trial-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
@@ -142,20 +156,27 @@ def run(job: Job, *, is_limited: bool, explain: bool = False) -> Outcome:
         options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(capacity), *job.machine]
         options += ["--steps", str(job.steps), "-q", "-o", str(folder / "trial.memprof"), "--trial", str(folder)]
         variables = {**_TRACKERS_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db", **job.variables}
+        if witness is not Witness.ABSENT:
+            variables[events.FILE_VARIABLE] = str(folder / "events")
+        if witness is Witness.CLOSE:
+            variables[events.CLOSELY_VARIABLE] = "1"
         with open(folder / "log", "w+b") as log:
             status = _run_to_end(
-                [sys.executable, "-m", "line_memprof", *options, *["--explain"] * explain, *job.program],
+                [sys.executable, "-m", "line_memprof", *options, *job.program],
                 variables,
                 log.fileno(),
             )
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             lines = log.read().decode(errors="replace").splitlines()
         kept = [line for line in lines[:-_LOG_LINES] if _NO_ROOM in line or "Error:" in line][-1:] + lines[-_LOG_LINES:]
-        return Outcome([load_stats(path) for path in sorted(folder.glob("*.memprof"))], status, "\n".join(kept))
+        profiles = [load_stats(path) for path in sorted(folder.glob("*.memprof"))]
+        return Outcome(profiles, status, "\n".join(kept), events.read(folder / "events"))
 
 
 def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> int:
     """Whatever the job leaves running is ended too."""
+    if _stopping.is_set():  # another thread had this run queued
+        raise SystemExit(1)
     process = subprocess.Popen(
         command,
         env={**os.environ, **variables},
@@ -173,6 +194,7 @@ def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> i
 
 
 def stop_all() -> None:
+    _stopping.set()
     for group in list(_running):
         _kill(group)
 

@@ -90,6 +90,7 @@ def test_ranks_share_hollow_files_and_a_real_run_finds_none(dry_run, hub, folder
             check(snapshot_download("test/plain", local_dir="whole") + "/model.safetensors")
             check(hf_hub_download("test/plain", "model.safetensors", local_dir="single"))
         check(hf_hub_download("test/plain", "model.safetensors", local_files_only=True))
+        os.symlink(os.path.realpath(snapshot_download("test/plain") + "/model.safetensors"), f"link{{child}}")
         if child:
             assert os.waitpid(child, 0)[1] == 0
             if {ending == "killed"}:
@@ -100,6 +101,7 @@ def test_ranks_share_hollow_files_and_a_real_run_finds_none(dry_run, hub, folder
     assert len(hub.sent) == 3 * 2 and sent(hub, "test/plain") < len(WHOLE) / 8  # three places, two requests each
     left = list(folder.rglob("*"))
     assert [path for path in left if path.suffix == ".safetensors" or not path.exists()] == []
+    assert not os.path.exists("whole") and not os.path.exists("single")
     assert ending != "strict" or left == [folder / "job.py"]
     for local_dir in "whole", "single", None:
         real = huggingface_hub.snapshot_download("test/plain", endpoint=hub.url, cache_dir="cache", local_dir=local_dir)

@@ -78,7 +78,8 @@ bool is_numbered_folder(const std::string& name) {
 }
 
 bool is_download(const std::string& path) {
-  static const Pattern download("/(models|datasets)--[^/]+/blobs/|/hub/blobs/|/hub/checkpoints/[^/]+\\.partial$");
+  static const Pattern download(
+      "/(models|datasets)--[^/]+/(blobs|\\.no_exist)/|/hub/blobs/|/hub/checkpoints/[^/]+\\.partial$");
   return download.is_in(path);
 }
 

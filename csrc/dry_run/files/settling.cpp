@@ -42,6 +42,20 @@ bool has_pretend_checkpoint(const Entry& entry, bool companions_count) {
                              [&](auto& one) { return has_pretend_checkpoint(one, companions_count); });
 }
 
+// line_memprof/dry_run/hollow.py marks the weights that it did not download with the sticky bit.
+bool has_hollow_file(const Entry& entry) {
+  if (!entry.is_folder()) return entry.source == Source::kShadow && S_ISREG(entry.mode) && (entry.mode & S_ISVTX);
+  return std::ranges::any_of(shadow_entries(entry), has_hollow_file);
+}
+
+// A new `local_dir` of huggingface_hub's. Its licence and its locks are no logs, and a program may take the folder
+// for a finished download.
+bool is_hollow_download(const Entry& folder) {
+  if (is_common_folder(folder.path) || (folder.has_real && !was_made_by_run(folder.path))) return false;
+  return resolve(AT_FDCWD, (folder.path + "/.cache/huggingface").c_str(), LastLink::kKeep).is_folder() &&
+         has_hollow_file(folder);
+}
+
 // Whether the run made all of a real folder, and put no log in it.
 bool is_disposable(const Entry& folder) {
   if (!was_made_by_run(folder.path)) return false;
@@ -69,6 +83,7 @@ void withdraw_folder(const Entry& folder) {
 // A real run would take a folder with no weights, or a config.json with none, for a checkpoint to resume from.
 void withdraw_remains(const Entry& folder) {
   if (folder.source != Source::kReal || !folder.is_folder()) return;
+  if (is_hollow_download(folder)) return withdraw_folder(folder);
   const bool is_common = is_common_folder(folder.path);
   if (!is_common && has_pretend_checkpoint(folder, false) && is_disposable(folder)) return withdraw_folder(folder);
   const auto entries = shadow_entries(folder);
@@ -98,6 +113,7 @@ bool may_publish(const Entry& entry, bool is_beside_weights) {
     const Entry aim = resolve(AT_FDCWD, entry.path.c_str(), LastLink::kFollow);
     if (covers_real || kind == FileKind::kWeights || aim.source != Source::kReal || !entry.is_in_real_folder)
       return false;
+    if (is_within(aim.path, run()->folder)) return false;  // it is about to be deleted
     return aim.is_folder() ? !holds_weights(aim.path, 2) && !has_pretend_checkpoint(aim, true)
                            : may_change(aim, Change::kWrite);
   }
@@ -115,6 +131,7 @@ bool may_publish(const Entry& entry, bool is_beside_weights) {
 }
 
 void find_publishable(const Entry& folder, std::vector<Entry>* found) {
+  if (is_hollow_download(folder)) return;
   if (numbered_folder_of(folder.path) == folder.path && !folder.path.empty() &&
       (has_pretend_checkpoint(folder, true) || holds_weights(folder.path, 2)))
     return;

@@ -1,0 +1,116 @@
+"""Advice as JSON, and for a terminal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from line_memprof.planning import needs
+from line_memprof.planning.advice.advising import Advice
+from line_memprof.planning.advice.trying import NONE, Edits
+from line_memprof.reports import moment
+from line_memprof.sizes import readable
+from line_memprof.terminal import Styled, Terminal
+
+_COLOURS = {"+": "green", "-": "red", "@": "dim"}
+_FLOOR_ROWS = 8
+
+
+def _patch_text(advice: Advice, edits: Edits) -> str:
+    return advice.trials.patch(edits).decode(errors="surrogateescape")
+
+
+def _fits(advice: Advice, edits: Edits) -> bool | None:
+    """With no card named, it is the default one that is meant."""
+    fits = advice.trials.fits(edits)
+    return None if fits and advice.trials.outcome(edits).is_lower_bound else fits
+
+
+def _named(advice: Advice, edits: Edits) -> list[str]:
+    return [name for edit, name in advice.names.items() if edit in edits]
+
+
+def warnings(advice: Advice) -> list[str]:
+    baseline = advice.trials.outcome(NONE)
+    return baseline.warnings + [needs.LOWER_BOUND] * baseline.is_lower_bound
+
+
+def document(advice: Advice) -> dict[str, Any]:
+    def peaks(edits: Edits) -> dict[str, int]:
+        outcome = advice.trials.outcome(edits)
+        return {"peak": outcome.peak, "peak_reserved": outcome.peak_reserved}
+
+    changes = [
+        {
+            "name": advice.names[edit],
+            "patch": _patch_text(advice, run),
+            **peaks(run),
+            "exact": all(one.kind.is_exact for one in run),
+            "cost": edit.kind.cost,
+            "together_with": _named(advice, run - {edit}),
+        }
+        for edit, run in advice.changes.items()
+    ]
+    plan = {"names": _named(advice, advice.plan), "patch": _patch_text(advice, advice.plan), **peaks(advice.plan)}
+    return {
+        "baseline": {**peaks(NONE), "fits": _fits(advice, NONE)},
+        "changes": changes,
+        "plan": {**plan, "fits": _fits(advice, advice.plan)},
+        "not_tried": [{"name": one.kind.name, "option": one.option, "reason": one.reason} for one in advice.untried],
+        "warnings": warnings(advice),
+    }
+
+
+def write(advice: Advice, terminal: Terminal) -> None:
+    trials = advice.trials
+    baseline = trials.outcome(NONE)
+    terminal.line(
+        f"As it is: peak {readable(baseline.peak)}, {readable(baseline.peak_reserved)} reserved.",
+        _on_card(advice, NONE),
+    )
+    for number, (edit, run) in enumerate(advice.changes.items(), start=1):
+        outcome = trials.outcome(run)
+        saving = f"peak {readable(outcome.peak)}, saves {readable(baseline.peak - outcome.peak)}"
+        if outcome.peak > 0.995 * baseline.peak:
+            saved = baseline.peak_reserved - outcome.peak_reserved
+            saving = f"{readable(outcome.peak_reserved)} reserved, saves {readable(saved)} of cache"
+        terminal.line()
+        terminal.line(
+            Styled(f"{number}. {advice.names[edit]}: ", "bold"), saving if len(run) == 1 else "saves only in the plan"
+        )
+        terminal.line(f"   Cost: {edit.kind.cost}.", " Results are unchanged." * edit.kind.is_exact)
+        for line in _patch_text(advice, frozenset([edit])).split("\n")[:-1]:
+            terminal.line("   ", Styled(line.removesuffix("\r"), _COLOURS.get(line[0])))
+    terminal.line()
+    for one in advice.untried:
+        terminal.line(f"Not tried: {one.option}, since {one.reason}.")
+    _write_plan(advice, terminal)
+
+
+def _on_card(advice: Advice, edits: Edits) -> str:
+    if not advice.has_card:
+        return ""
+    card, fits = advice.trials.job.card, _fits(advice, edits)
+    if not fits:
+        return f" It {'may not' if fits is None else 'does not'} fit on {needs.card_text(card)}."
+    outcome = advice.trials.outcome(edits)
+    if outcome.peak_reserved > outcome.room_on(card):
+        outcome = advice.trials.outcome(edits, is_limited=True)
+    return f" It runs on {needs.card_text(card)}, {needs.headroom_text(card, outcome)}."
+
+
+def _write_plan(advice: Advice, terminal: Terminal) -> None:
+    outcome, is_hopeless = advice.trials.outcome(advice.plan), advice.has_card and not advice.trials.fits(advice.plan)
+    if advice.plan:
+        change = "Results are unchanged." if all(one.kind.is_exact for one in advice.plan) else "Results change."
+        text = f"Plan: {' + '.join(_named(advice, advice.plan))}. Peak {readable(outcome.peak)}. {change}"
+        terminal.line(Styled(text + _on_card(advice, advice.plan), "bold"))
+    elif advice.has_card and not is_hopeless:
+        terminal.line(Styled("Plan: no edit is needed.", "bold"))
+    else:
+        unchanged = " and left results alone" * (not advice.has_card)
+        terminal.line(Styled(f"Plan: none. No edit that was tried lowered the peak{unchanged}.", "bold"))
+    if is_hopeless:
+        device = outcome.device
+        terminal.line(f"Nothing made it fit. The floor is {moment.kinds(device['at_peak_kinds'])}:")
+        terminal.lines(moment.share_rows(device["at_peak_shares"], outcome.peak, _FLOOR_ROWS))
+        terminal.line("Shard it over several GPUs: `memprof fit --world-size {}` gives how many.")
