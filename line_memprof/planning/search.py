@@ -202,7 +202,7 @@ class Search:
         return left - (left > 0 and is_close and self._may_expand())
 
     def _surely_fitting(self, ceiling: int) -> int:
-        """The last position whose reserve is expected to fit. Each failure on the card makes that curve less trusted."""
+        """The last position whose reserve is expected to fit. Each failure makes that curve less trusted."""
         unlimited = (one for one in self.trials if not one.is_limited and one.outcome.is_complete)
         expected = self._last_within({one.position: one.outcome.peak_reserved for one in unlimited})
         if expected >= ceiling and any(one.outcome.error for one in self.trials):

@@ -37,7 +37,7 @@ _described: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def install() -> None:
-    when_imported("torch.optim.optimizer", lambda module: module.register_optimizer_step_pre_hook(_before_step))
+    when_imported("torch.optim.optimizer", lambda module: module.register_optimizer_step_post_hook(_after_step))
     if CLOSELY_VARIABLE not in os.environ:
         return
     when_imported("torch", _watch_torch)
@@ -151,7 +151,7 @@ def _optimizer(optimizer: Any) -> Facts:
     return {"class": f"{kind.__module__}.{kind.__name__}", "can_fuse": can_fuse}
 
 
-def _before_step(optimizer: Any, *_: object) -> None:
+def _after_step(optimizer: Any, *_: object) -> None:
     """An edit that leaves some weights with no gradient has changed what is trained."""
     weights = [one for group in optimizer.param_groups for one in group["params"]]
     _note("trained", ((), False), {"count": sum(one.grad is not None for one in weights)})

@@ -19,6 +19,7 @@ from line_memprof.planning.events import Site
 KIND = Kind("del", "none")
 _LEAST_SHARE = 0.03
 _MOST_TRIED = 3
+_SCOPES = cst.FunctionDef, cst.ClassDef, cst.Module
 _LEAVES_BLOCK = matchers.SimpleStatementLine([matchers.ZeroOrMore(), matchers.Return() | matchers.Raise()])
 
 
@@ -49,7 +50,9 @@ def _deletion(evidence: Evidence, site: Site) -> Insert | None:
     if not (found := evidence.statement(site)) or (target := assignment_in(found[1])) is None:
         return None
     source, statement = found
-    if any(isinstance(one, cst.ClassDef) for one in list(source.ancestry(statement))[2:3]):
+    scope = next(one for one in source.ancestry(statement) if isinstance(one, _SCOPES))
+    is_script = isinstance(scope, cst.Module) and source.path == os.path.realpath(evidence.main_file or "")
+    if not (is_script or isinstance(scope, cst.FunctionDef)):  # other files may read it
         return None
     parts = [one.value for one in target.elements] if isinstance(target, cst.Tuple) else [target]
     last_uses = {one.value: _last_use(source, statement, one) for one in parts if isinstance(one, cst.Name)}
