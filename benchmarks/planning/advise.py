@@ -65,7 +65,7 @@ def measure(name: str, advice: dict[str, Any]) -> None:
             print(f"{name:20}{label:26}failed")
             continue
         pairs = zip(real["losses"], runs["as it is"].result()["losses"], strict=False)
-        drift = max(abs(new - old) / abs(old) if math.isfinite(new) else math.inf for new, old in pairs)
+        drift = max(abs(new - old) / (abs(old) or 1) if math.isfinite(new) else math.inf for new, old in pairs)
         error, exact = entry["peak"] / real["peak"] - 1, " (unchanged)" * entry.get("exact", False)
         print(f"{name:20}{label:26}{real['peak'] / 1e9:7.3f} GB, promised {error:+.2%}; losses {drift:.0e}{exact}")
     before, after = ("runs" if one.result() else "out of memory" for one in limited)

@@ -19,12 +19,10 @@ _WITH_NCCL = 564 * 2**20
 
 def import_libraries() -> None:
     """Some ask whether there is a GPU, which must not start the driver before a fork."""
-    import torch
-
-    real, torch.cuda.is_available = torch.cuda.is_available, lambda: False
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     for name in _LIBRARIES:
         importlib.import_module(name)
-    torch.cuda.is_available = real
+    assert not sys.modules["torch"].cuda.is_initialized()
     gc.freeze()
 
 
