@@ -106,6 +106,11 @@ DEVICE_COUNT_BY_NVML = Part("torch", "cuda._device_count_nvml", "asking whether 
 _NO_PEERS = "--world-size is refused"
 RENDEZVOUS_HANDLERS = Part("torch.distributed.rendezvous", "_rendezvous_handlers", _NO_PEERS)
 NEW_GROUP = Part("torch.distributed.distributed_c10d", "_new_process_group_helper", _NO_PEERS)
+# If these move, a pipeline's later stages are refused.
+PIPELINE_VOTE, PIPELINE_RESULT, PIPELINE_SHAPES = "_warmup_forward_vote", "_warmup_backward_result", "_user_meta"
+_UNSTEADY = "DDP's peak in a dry run may differ from run to run"
+REBUILD_BUCKETS = Part("torch.distributed", "Reducer._rebuild_buckets", _UNSTEADY)
+WAIT_FOR_COLLECTIVES = Part("torch.distributed", "ProcessGroup._wait_for_pending_works", _UNSTEADY)
 
 # Running a program
 RUN_MODULE_AS_MAIN = Part("runpy", "_run_module_as_main", "a module runs a little differently than under `python -m`")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import multiprocessing
@@ -11,19 +12,29 @@ import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-_LIBRARIES = ("torch._dynamo", "transformers.trainer", "transformers.modeling_utils", "peft", "lightning")
+_LIBRARIES = "torch._dynamo transformers.modeling_utils transformers.trainer peft lightning"
 _OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in docs/dry-run.md
 _WITH_NCCL = 564 * 2**20
 
 
 def import_libraries() -> None:
-    """Some ask whether there is a GPU, which must not start the driver before a fork."""
+    """CUDA must not start before a fork, so a library that starts it as it loads is left to each run."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    for name in _LIBRARIES:
-        importlib.import_module(name)
-    assert not sys.modules["torch"].cuda.is_initialized()
+    import torch
+
+    refusal = mock.patch.object(torch._C, "_cuda_init", side_effect=RuntimeError("not before the fork"))
+    counting = mock.patch.object(torch._C, "_cuda_getDeviceCount", return_value=1)
+    for name in os.environ.get("PRELOAD", _LIBRARIES).split():
+        with refusal, counting, contextlib.suppress(RuntimeError, ImportError):
+            importlib.import_module(name)
     gc.freeze()
+    trial = multiprocessing.get_context("fork").Process(target=torch.cuda.init)
+    trial.start()
+    trial.join()
+    if trial.exitcode:
+        sys.exit("A library has started the driver. Name fewer in the variable PRELOAD.")
 
 
 def _run(command: list[str], folder: str, capacity: int | None, results: Connection) -> None:

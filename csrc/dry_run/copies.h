@@ -42,7 +42,4 @@ inline void reduce(const char* from, char* to, size_t count, int type, int reduc
   });
 }
 
-// What only another rank could know. This rank's own values are the best guess, and are marked as one.
-inline void guess(char* data, size_t bytes) { line_memprof_mark(data, bytes, Contents::kUncomputed); }
-
 }  // namespace dry_run::copies

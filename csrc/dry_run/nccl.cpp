@@ -195,8 +195,8 @@ EXPORT int ncclRecv(char* to, size_t count, int type, int peer, Communicator* co
 }
 
 EXPORT int ncclBroadcast(const char* from, char* to, size_t count, int type, int root, Communicator* comm) {
-  if (copies::are_peers() && comm->rank != root) return copies::guess(to, bytes_of(count, type)), kOk;
-  if (copies::are_peers()) return (from == to ? void() : copies::echo(from, to, bytes_of(count, type))), kOk;
+  if (copies::are_peers() && from == to) return kOk;
+  if (copies::are_peers()) return copies::echo(from, to, bytes_of(count, type)), kOk;
   const size_t bytes = bytes_of(count, type);
   if (comm->rank == root) send(comm, kEveryRank, from, bytes);
   if (comm->rank != root || from != to || bytes <= kLargestRealCopy) receive(comm, root, to, bytes);

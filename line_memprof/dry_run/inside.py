@@ -7,13 +7,14 @@ import sys
 import time
 from types import ModuleType
 
-from line_memprof.dry_run import hub, peers
+from line_memprof.dry_run import ddp, hub, peers
 from line_memprof.import_hook import when_imported
 
 
 def install() -> None:
     atexit.register(_let_autograd_finish)
     when_imported("torch", _listen)
+    ddp.install()
     hub.install()
     peers.install()
 

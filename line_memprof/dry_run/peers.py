@@ -24,6 +24,7 @@ from line_memprof.import_hook import when_imported
 RANKS_IN_A_NODE = 8
 LARGEST_WORLD = 2**16
 _NCCL_ID_BYTES = 128
+_UNCOMPUTED = 1  # Contents in csrc/dry_run/memory.h
 _USE_PROCESSES = "dry-run real processes: memprof --dry-run --gpu-count N torchrun --nproc-per-node N SCRIPT"
 
 _stores: list[Any] = []  # torch keeps no reference to a store that is written in Python
@@ -58,6 +59,7 @@ def install() -> None:
     if PEERS_VARIABLE in os.environ:
         # Before the package and its other modules copy these names.
         when_imported("torch.distributed.distributed_c10d", _stand_in)
+        when_imported("torch.distributed.pipelining.stage", _vote_alone)
 
 
 def _stand_in(c10d: ModuleType) -> None:
@@ -68,6 +70,7 @@ def _stand_in(c10d: ModuleType) -> None:
     checks = {
         internals.NEW_GROUP.attribute: _prepare_group,
         "split_group": _prepare_split,
+        "broadcast": _doubt_broadcast,
         "broadcast_object_list": _check_broadcast,
         "scatter_object_list": _check_scatter,
         "recv_object_list": _refuse_receiving,
@@ -75,6 +78,22 @@ def _stand_in(c10d: ModuleType) -> None:
     for name, check in checks.items():
         if hasattr(c10d, name):
             setattr(c10d, name, _preceded_by(functools.partial(check, c10d), getattr(c10d, name)))
+
+
+def _vote_alone(module: ModuleType) -> None:
+    """In newer releases a pipeline's stages vote on whether all know their shapes. Copies vote alike."""
+    stage = module.PipelineStage
+    if not hasattr(stage, internals.PIPELINE_VOTE):
+        return
+
+    def vote(self: Any, has_backward: bool, *_: object, **__: object) -> Any:
+        knows_shapes = not module.InferenceMode.needs_dynamic(getattr(self, internals.PIPELINE_SHAPES), has_backward)
+        votes[:] = [sys.modules["torch"].tensor([int(knows_shapes)])]
+        return votes[0]
+
+    votes: list[Any] = []
+    setattr(stage, internals.PIPELINE_VOTE, vote)
+    setattr(stage, internals.PIPELINE_RESULT, lambda *_, **__: votes[0])
 
 
 def _preceded_by(check: Callable[[dict[str, Any]], None], function: Callable[..., Any]) -> Callable[..., Any]:
@@ -161,12 +180,23 @@ def _sender(c10d: ModuleType, arguments: dict[str, Any]) -> int | None:
     return None if source == c10d.get_rank() else int(source)
 
 
+def _is_users_call() -> bool:
+    return not origins.is_library(os.path.realpath(sys._getframe(3).f_code.co_filename))  # past a check and its wrapper
+
+
+def _doubt_broadcast(c10d: ModuleType, arguments: dict[str, Any]) -> None:
+    """The tensor keeps this rank's values. In a library they are a copy's, but a script's are often a placeholder."""
+    tensor = arguments["tensor"]
+    if _is_users_call() and _sender(c10d, arguments) is not None and tensor.is_cuda:
+        address, size = ctypes.c_void_p(tensor.data_ptr()), ctypes.c_size_t(tensor.nbytes)
+        ctypes.CDLL(None).line_memprof_mark(address, size, _UNCOMPUTED)
+
+
 def _check_broadcast(c10d: ModuleType, arguments: dict[str, Any]) -> None:
     """This rank's own objects are as good as a copy's, unless they are only placeholders. Libraries do send None."""
     if (sender := _sender(c10d, arguments)) is None:
         return
-    caller = os.path.realpath(sys._getframe(2).f_code.co_filename)
-    if not origins.is_library(caller) and all(one is None for one in arguments["object_list"]):
+    if _is_users_call() and all(one is None for one in arguments["object_list"]):
         _refuse(f"objects that only rank {sender} has", f"Give --rank {sender}")
     arguments.pop("group_src", None)
     arguments["src"] = c10d.get_rank()
