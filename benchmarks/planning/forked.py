@@ -12,29 +12,32 @@ import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-_LIBRARIES = "torch._dynamo transformers.modeling_utils transformers.trainer peft lightning"
+_LIBRARIES = ("torch._dynamo", "transformers.modeling_utils", "transformers.trainer", "peft", "lightning")
 _OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in docs/dry-run.md
 _WITH_NCCL = 564 * 2**20
 
 
-def import_libraries() -> None:
-    """CUDA must not start before a fork, so a library that starts it as it loads is left to each run."""
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    import torch
+class _WouldStartCuda(BaseException):
+    """No library catches it."""
 
-    refusal = mock.patch.object(torch._C, "_cuda_init", side_effect=RuntimeError("not before the fork"))
-    counting = mock.patch.object(torch._C, "_cuda_getDeviceCount", return_value=1)
-    for name in os.environ.get("PRELOAD", _LIBRARIES).split():
-        with refusal, counting, contextlib.suppress(RuntimeError, ImportError):
+
+def import_libraries() -> None:
+    """CUDA must not start before a fork. bitsandbytes starts it as it loads, so what needs that is left to each run."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    is_importing = True
+
+    def refuse(event: str, arguments: tuple[Any, ...]) -> None:
+        if is_importing and event == "import" and arguments[0].startswith("bitsandbytes"):
+            raise _WouldStartCuda
+
+    sys.addaudithook(refuse)
+    for name in _LIBRARIES:
+        with contextlib.suppress(_WouldStartCuda):
             importlib.import_module(name)
+    is_importing = False
+    assert not sys.modules["torch"].cuda.is_initialized()
     gc.freeze()
-    trial = multiprocessing.get_context("fork").Process(target=torch.cuda.init)
-    trial.start()
-    trial.join()
-    if trial.exitcode:
-        sys.exit("A library has started the driver. Name fewer in the variable PRELOAD.")
 
 
 def _run(command: list[str], folder: str, capacity: int | None, results: Connection) -> None:
