@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
-WORKS = ("decode", "training", "compiled")
+WORKS = ("decode", "training", "compiled", "compiled-small")
 OPTIONS = {
     "plain": [],
     "every line": ["-m", "line_memprof", "-q"],
@@ -32,7 +32,8 @@ def make_work(name: str) -> Callable[[], object]:
 
     if name == "decode":
         return mistral_jobs.decoding(layers=12)
-    return compiled_jobs.training_step("gpt", "default" if name == "compiled" else "eager")
+    job = "gpt" if name == "compiled-small" else "nanogpt"
+    return compiled_jobs.training_step(job, "eager" if name == "training" else "default")
 
 
 def serve_turns(name: str) -> None:
@@ -56,13 +57,13 @@ def serve_turns(name: str) -> None:
         print(statistics.median(seconds), flush=True)
 
 
-def compare(name: str, copies: int, turns: int, folder: str) -> dict[str, list[float]]:
+def compare(name: str, wanted: list[str], copies: int, turns: int, folder: str) -> dict[str, list[float]]:
     """The median time of each process, by its kind."""
     command, pipes = [os.path.abspath(__file__), name, "--serve"], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     kinds = {
-        subprocess.Popen([sys.executable, *options, *command], cwd=folder, text=True, bufsize=1, **pipes): kind
+        subprocess.Popen([sys.executable, *OPTIONS[kind], *command], cwd=folder, text=True, bufsize=1, **pipes): kind
         for _ in range(copies)
-        for kind, options in OPTIONS.items()
+        for kind in wanted
     }
     if any(process.stdout.readline() != "ready\n" for process in kinds):
         sys.exit("A process failed as it started.")
@@ -75,7 +76,7 @@ def compare(name: str, copies: int, turns: int, folder: str) -> dict[str, list[f
     for process in kinds:
         process.kill()
         process.wait()
-    return {kind: [statistics.median(seconds[one]) for one in kinds if kinds[one] == kind] for kind in OPTIONS}
+    return {kind: [statistics.median(seconds[one]) for one in kinds if kinds[one] == kind] for kind in wanted}
 
 
 def main() -> None:
@@ -83,14 +84,16 @@ def main() -> None:
     parser.add_argument("work", choices=WORKS)
     parser.add_argument("--copies", type=int, default=3, help="processes of each kind")
     parser.add_argument("--turns", type=int, default=12, help="of each process")
+    parser.add_argument("--no-explain", action="store_true", help="so that more of the others fit on the card")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         return serve_turns(arguments.work)
     from line_memprof import dry_run
 
+    wanted = [kind for kind in OPTIONS if kind != "explain" or not arguments.no_explain]
     with tempfile.TemporaryDirectory() as folder:
-        times = compare(arguments.work, arguments.copies, arguments.turns, folder)
+        times = compare(arguments.work, wanted, arguments.copies, arguments.turns, folder)
     print(f"{'DRY RUN, so these are not the times of a GPU: ' * dry_run.is_active()}{arguments.work}")
     for kind, seconds in times.items():
         ratio = statistics.mean(seconds) / statistics.mean(times["plain"])

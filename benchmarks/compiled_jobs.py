@@ -1,4 +1,4 @@
-"""Three training jobs to compile. Each gives a model, and a function from that model to its loss."""
+"""Training jobs to compile. Each gives a model, and a function from that model to its loss."""
 
 from __future__ import annotations
 
@@ -51,6 +51,12 @@ def gpt() -> Job:
     return GPT(layers=4), lambda model: model(ids)
 
 
+def nanogpt() -> Job:
+    """Of nanoGPT's default size."""
+    ids = torch.randint(50304, (12, 1024))
+    return GPT(layers=12), lambda model: model(ids)
+
+
 def llama() -> Job:
     import transformers
 
@@ -69,7 +75,7 @@ def resnet() -> Job:
     return transformers.ResNetForImageClassification(config), lambda model: model(pictures, labels=labels).loss
 
 
-JOBS = {job.__name__: job for job in (gpt, llama, resnet)}
+JOBS = {job.__name__: job for job in (gpt, nanogpt, llama, resnet)}
 
 
 def training_step(name: str, mode: str) -> Callable[[], None]:

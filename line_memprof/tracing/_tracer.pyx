@@ -13,6 +13,7 @@ import weakref
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.type cimport PyType_IsSubtype
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 from libcpp cimport bool
@@ -55,6 +56,7 @@ include "_monitoring.pxi"
 include "_settrace.pxi"
 include "_listening.pxi"
 include "_raising.pxi"
+include "_heap.pxi"
 
 
 @cython.final

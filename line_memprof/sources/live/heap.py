@@ -8,13 +8,13 @@ import itertools
 import sys
 import time
 import traceback
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from line_memprof import internals, origins
-from line_memprof.tracing._tracer import variables_of
+from line_memprof.tracing._tracer import references_outside, variables_of
 
 
 class Route(NamedTuple):
@@ -58,6 +58,9 @@ class Heap:
 
     def reaches(self, one: Any) -> bool:
         return id(one) in self._objects
+
+    def references_outside(self) -> tuple[dict[int, list[int]], dict[int, type]]:
+        return references_outside(self._objects)
 
     def route_to(self, one: Any) -> Route:
         objects = [one]
@@ -160,14 +163,7 @@ def cycles_above(lost: list[int], heap: Heap) -> dict[int, tuple[int, str]]:
 
     It works with ids, since a table of the objects themselves would seem to be on a cycle with them.
     """
-    referrers: dict[int, list[int]] = defaultdict(list)
-    kinds: dict[int, type] = {}
-    for one in gc.get_objects() if lost else ():
-        if not heap.reaches(one) and one is not referrers and one is not kinds:
-            kinds[id(one)] = type(one)
-            for other in gc.get_referents(one):
-                if not heap.reaches(other):
-                    referrers[id(other)].append(id(one))
+    referrers, kinds = heap.references_outside() if lost else ({}, {})
 
     def ancestors(start: int) -> list[int]:
         found: dict[int, None] = {}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from typing import Any, NamedTuple
 
 from line_memprof import internals
+from line_memprof.tracing._tracer import instances_of
 
 
 class Storage(NamedTuple):
@@ -31,7 +31,4 @@ def storage_of(tensor: Any) -> Storage | None:
 
 
 def live_instances(*kinds: type) -> list[Any]:
-    # By type(), since isinstance asks proxies for their class, which can run their code.
-    objects = gc.get_objects()
-    wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, kinds)}
-    return [one for one in objects if type(one) in wanted]
+    return instances_of(kinds)
