@@ -20,6 +20,7 @@ def write(profile: ProfileData, terminal: Terminal, *, notices: bool = True, row
     """Without `notices`, only the devices: for the end of a report that has said the rest."""
     devices, findings = profile.document["devices"], profile.document["findings"] if notices else []
     ran_out = notices and any(error["fatal"] for error in profile.document["ooms"])
+    rows -= "verdict" in profile.document  # it follows the summary
     if notices:
         write_notices(profile, terminal)
         explanations.write_out_of_memory(profile, terminal, _MOST_OWNERS)

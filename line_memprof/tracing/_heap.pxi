@@ -5,9 +5,10 @@ def instances_of(tuple kinds):
     """By each object's real type, since `isinstance` asks proxies for their class, which can run their code."""
     cdef list found = []
     cdef Py_ssize_t at
+    kinds = tuple([kind for kind in kinds if isinstance(kind, type)])  # a test may have mocked torch
     for one in <list>gc.get_objects():
         for at in range(len(kinds)):
-            if PyType_IsSubtype(type(one), <type?>kinds[at]):
+            if PyObject_TypeCheck(one, <PyTypeObject*>kinds[at]):
                 found.append(one)
                 break
     return found

@@ -12,8 +12,7 @@ import sys
 import weakref
 
 cimport cython
-from cpython.object cimport PyObject
-from cpython.type cimport PyType_IsSubtype
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memset
 from libcpp cimport bool

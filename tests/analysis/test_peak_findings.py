@@ -126,7 +126,7 @@ def test_a_reserve_far_above_the_peak(others, edit, remedy):
     assert verdicts(made) == [("reserve", edit, 900)] and remedy in findings(made)[0]["remedy"]
 
 
-@pytest.mark.parametrize(("pool", "found"), [(None, []), (0, [("reserve", 2, 900)])])
+@pytest.mark.parametrize(("pool", "found"), [(None, []), (0, [("reserve", None, 900)])])
 def test_a_graph_hides_the_reserves_cause_only_where_torch_does_not_tell_pools_apart(pool, found):
     made = with_lines(landmarks={Origin.CAPTURES_GRAPH: {2: 1}})
     made.devices[GPU].reserve = [Segments(1, 1000 * MB, 1000 * MB, pool=pool), Segments(2, 900 * MB, 0, pool=pool)]

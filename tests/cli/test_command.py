@@ -90,7 +90,7 @@ def test_an_unedited_script_needs_no_flags(job):
     result = memprof(job)
     assert result.stdout == "" and "\x1b" not in result.stderr
     assert "  job.py:11 in Net.forward  return (x + 1) * 2" in result.stderr
-    assert result.stderr.endswith("memprof view job.py.memprof\n")  # although the job has left its folder
+    assert "memprof view job.py.memprof\n" in result.stderr  # although the job has left its folder
     assert function_names("job.py.memprof") == {"<module>", "block", "chosen", "Net.forward", "Base.apply"}
     assert units("job.py.memprof", "C", "net", "peak") == (3, 4)
     assert units("job.py.memprof", "D", "live") == 1

@@ -160,4 +160,5 @@ def test_a_download_is_kept(folder):
     download = (
         f"import huggingface_hub as hub; print(hub.hf_hub_download({name!r}, 'model.safetensors', cache_dir='.'))"
     )
-    assert os.path.getsize(memprof("--dry-run", "-c", download).stdout.strip())
+    result = memprof("--dry-run", "-c", download, env={"LINE_MEMPROF_DOWNLOAD_WEIGHTS": "1"})
+    assert os.path.getsize(result.stdout.strip())

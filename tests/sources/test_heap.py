@@ -1,5 +1,6 @@
 """Looking at the heap must not disturb the program's other threads."""
 
+import abc
 import gc
 import threading
 import time
@@ -11,7 +12,7 @@ from line_memprof.sources.live.heap import Heap, cycles_above
 from line_memprof.sources.live.storages import live_instances
 
 
-class Loop:
+class Loop(abc.ABC):  # noqa: B024  (like a tensor, it has a metaclass)
     def __init__(self):
         self.itself = self
 
