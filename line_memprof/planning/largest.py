@@ -18,7 +18,7 @@ _NOTABLE_FALL = 0.99
 def answer(search: Search, name: str) -> Answer:
     """`name` is that of what was varied."""
     best, failed, expanded = search.best, search.failed, search.with_expandable
-    terms = search.terms(best.position if best else search.axis.low) if len(search.measured) > 1 else None
+    terms = search.terms(best.position if best else search.axis.low)
     sentences = [_headline(search, name)]
     sentences += (
         [_terms_text(terms, name, is_of_ranks=search.axis.low < 0)]

@@ -53,6 +53,10 @@ def size_at(position: int) -> float:
     return position if position > 0 else -1 / position
 
 
+def _are_near(position: int, other: int) -> bool:
+    return 1 / _NEAR <= size_at(position) / size_at(other) <= _NEAR
+
+
 @dataclass(frozen=True)
 class Trial:
     position: int
@@ -115,8 +119,14 @@ class Search:
             size <= last[0].get("phases", {}).get(phase, 0) for phase, size in last[1].get("phases", {}).items()
         )
 
-    def terms(self, position: int) -> curve.Terms:
-        return self._terms_of({at: one.peak for at, one in self.measured.items()}, position)
+    def terms(self, position: int) -> curve.Terms | None:
+        """For the reader. Between close sizes the allocator's rounding outweighs the slope, so those are skipped."""
+        peaks: dict[int, int] = {}
+        for at in sorted(self.measured, key=lambda at: abs(at - position)):
+            if not any(_are_near(at, other) for other in peaks):
+                peaks[at] = self.measured[at].peak
+        terms = self._terms_of(peaks, position) if len(peaks) > 1 else None
+        return terms if terms and terms.fixed >= 0 else None
 
     @property
     def most_conceivable(self) -> int:
@@ -160,7 +170,7 @@ class Search:
             farthest = max(self.measured)
             target = min(self.most_conceivable, self._ceiling() - 1, abs(farthest) * _LONGEST_LEAP)
             target = self._acceptable(target)
-            is_near = any(1 / _NEAR <= size_at(at) / size_at(target or at) <= _NEAR for at in self.measured)
+            is_near = any(_are_near(at, target or at) for at in self.measured)
             if target < self.axis.low or is_near or any(one.position == target for one in self.trials):
                 return
             self._try(target, is_limited=False)

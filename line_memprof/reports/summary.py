@@ -20,9 +20,8 @@ def write(profile: ProfileData, terminal: Terminal, *, notices: bool = True, row
     """Without `notices`, only the devices: for the end of a report that has said the rest."""
     devices, findings = profile.document["devices"], profile.document["findings"] if notices else []
     ran_out = notices and any(error["fatal"] for error in profile.document["ooms"])
-    rows -= "verdict" in profile.document  # it follows the summary
     if notices:
-        write_notices(profile, terminal)
+        write_notices(profile, terminal, with_gap=bool(profile.warnings))  # a dry run's verdict needs the gap's row
         explanations.write_out_of_memory(profile, terminal, _MOST_OWNERS)
     # Mistakes are shown even if they take the summary past one screen. Of a healthy program's costs, the largest is.
     mistakes = sum(one.get("is_mistake", True) for one in findings)

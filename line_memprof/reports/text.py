@@ -44,11 +44,11 @@ def write(profile: ProfileData, terminal: Terminal, options: Options) -> None:
             terminal.line(f"{total:>16} - {function['file']}:{function['first_line']} - {function['name']}{where}")
 
 
-def write_notices(profile: ProfileData, terminal: Terminal) -> None:
+def write_notices(profile: ProfileData, terminal: Terminal, *, with_gap: bool = True) -> None:
     notices = [DRY_RUN_NOTICE] * profile.document["dry_run"] + [f"Warning: {text}" for text in profile.warnings]
     for notice in notices:
         terminal.line(Styled(notice, "yellow"))
-    if notices:
+    if notices and with_gap:
         terminal.line()
 
 

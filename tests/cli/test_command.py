@@ -2,6 +2,7 @@
 
 import os
 import py_compile
+import re
 import zipfile
 
 import pytest
@@ -240,12 +241,9 @@ def test_an_unedited_trainer_script(folder):
         trainer = Trainer(model, arguments, train_dataset=[{{"input_ids": tokens, "labels": tokens}}] * 24)  # A
         trainer.train()  # B
     """
-    summary = (
-        memprof(write("train.py", script), env={"CUDA_VISIBLE_DEVICES": "0"})
-        .stderr.partition("cuda:0: peak")[2]
-        .splitlines()
-    )
-    assert len(summary) <= 22
+    printed = memprof(write("train.py", script), env={"CUDA_VISIBLE_DEVICES": "0"}).stderr
+    summary = printed[re.search("DRY RUN|cuda:0: peak", printed).start() :].splitlines()
+    assert len(summary) <= 24
     assert any("optimizer.step(" in row for row in summary)
     assert any("from train.py:7" in row for row in summary) and any("made at train.py:6" in row for row in summary)
     assert units("train.py.memprof", "A") * U == pytest.approx(81_912_576 * 4, rel=0.02)

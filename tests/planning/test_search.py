@@ -122,3 +122,13 @@ def test_a_real_card_is_given_the_nearest_options():
     assert cards.options_for("NVIDIA A100 80GB PCIe", cards.CARDS["A100-80GB"].capacity) == ["--gpu", "A100-80GB"]
     small = dataclasses.replace(cards.H100, capacity=2**33)
     assert cards.options_for(small.name, small.capacity) == ["--gpu", "H100", "--gpu-memory", "8192MiB"]
+
+
+@pytest.mark.parametrize("waste", [0.005, 0.01, 0.03, 0.08])
+def test_rounding_between_close_sizes_does_not_bend_the_terms(waste):
+    def phases(size):
+        return {"forward": GB + 80_000 * size + random.Random(size).randrange(40_000_000 * (size > 1000) + 1)}
+
+    found = searched(phases, waste=waste).document
+    assert found["fixed_bytes"] == pytest.approx(GB, rel=0.1)
+    assert found["bytes_per_unit"] == pytest.approx(80_000, rel=0.01)
