@@ -25,6 +25,7 @@ tracer = Extension(
     depends=sorted(glob("csrc/**/*.h", recursive=True)),
     include_dirs=["csrc"],
     language="c++",
+    libraries=["dl"],
     extra_compile_args=["-std=c++17", "-g0", *WARNINGS, "-fvisibility=hidden", "-fno-plt", *optimizing],
     extra_link_args=optimizing,
 )

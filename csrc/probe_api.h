@@ -26,6 +26,12 @@ struct LmpEvent {
   bool is_workspace;      // for an allocation: cuBLAS asked for it
 };
 
+struct LmpPinnedEvent {  // a block of pinned host memory
+  uint64_t address;
+  int64_t bytes;  // as rounded: negative for a release, and 0 if this torch does not let us know
+  int64_t requested;
+};
+
 // What torch has been told about the calling thread.
 struct LmpThreadMode {
   bool has_gradients, in_autocast;
@@ -52,6 +58,8 @@ struct LmpProbe {
 
   LmpThreadMode (*thread_mode)();
   uint64_t (*nodes_recorded)();  // by autograd, on the calling thread
+
+  bool (*watch_pinned)(void (*on_event)(const LmpPinnedEvent*));  // these may come before CUDA has started
 };
 
 enum { LMP_MOST_DIMENSIONS = 8, LMP_LEAST_READ = 1 << 16 };  // reads of smaller blocks are not reported

@@ -18,7 +18,7 @@ from line_memprof.reports.owners import peak_owners
 from line_memprof.reports.text import DRY_RUN_NOTICE, write_notices
 from line_memprof.sizes import readable
 from line_memprof.terminal import Terminal
-from line_memprof.tracing._tracer import allocated_by_device
+from line_memprof.tracing._tracer import totals_by_device
 from line_memprof.tracing.connection import Access, connection
 from line_memprof.tracing.watchlist import Region
 
@@ -55,9 +55,9 @@ class Measurement:
     def begin(self) -> None:
         # A collection takes about 0.1 s. A test with no limit does without, unless the one before left memory behind.
         connection.want(explain=False)
-        if connection.cuda_started and (self._limit is not None or allocated_by_device() != Measurement._tidy_levels):
+        if connection.cuda_started and (self._limit is not None or _allocated_by_device() != Measurement._tidy_levels):
             _release_leftovers()
-            Measurement._tidy_levels = allocated_by_device()
+            Measurement._tidy_levels = _allocated_by_device()
         self._profiler.enable()
 
     def end(self, error: BaseException | None) -> None:
@@ -165,3 +165,7 @@ def listing(outcomes: list[tuple[str, Outcome]]) -> str:
     for notice in dict.fromkeys(notices):
         terminal.line(notice)
     return text.getvalue()
+
+
+def _allocated_by_device() -> list[int]:
+    return [allocated for allocated, _ in totals_by_device()]

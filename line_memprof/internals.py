@@ -7,6 +7,7 @@ csrc/dry_run/operators, where a move stops the compiler.
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -127,3 +128,9 @@ COMPILED_MODULES_ORIGINAL = "_orig_mod"
 VIEWS_BASE = "_base"
 DTENSORS_SHARD = "_local_tensor"
 SAVED_TENSOR_PREFIX = "_raw_saved_"
+
+
+def can_limit_pinned_rounding() -> bool:
+    """torch refuses an allocator option that it does not know, so we name this one only where we have seen it."""
+    version = getattr(sys.modules.get("torch"), "__version__", None)
+    return isinstance(version, str) and tuple(map(int, re.findall(r"\d+", version)[:2])) >= (2, 14)

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -105,6 +106,12 @@ size_t total(const std::map<pid_t, size_t>& users) {
   return sum;
 }
 
+// A real driver is never quicker, and the profiler looks for memory outside the allocator on slow lines only.
+void take_the_drivers_time() {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  while (std::chrono::steady_clock::now() < end) continue;
+}
+
 bool take(int device, size_t bytes) {
   if (!exists(device)) return false;
   const int card_number = visible_cards()[device];
@@ -112,6 +119,7 @@ bool take(int device, size_t bytes) {
   if (bytes > card().capacity - total(read_users(card_number))) return false;
   used[card_number] += bytes;
   publish(card_number);
+  take_the_drivers_time();
   return true;
 }
 
@@ -148,6 +156,7 @@ void return_memory(int device, size_t bytes) {
   Accounts accounts;
   used[visible_cards()[device]] -= bytes;
   publish(visible_cards()[device]);
+  take_the_drivers_time();
 }
 
 void return_overhead(int device, size_t bytes) {

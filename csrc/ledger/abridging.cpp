@@ -88,6 +88,8 @@ bool abridge(Report& report, size_t most_owners) {
     device.reserve.clear();
   }
   for (GraphReport& graph : report.graphs) renumber(graph.path);
+  for (PinnedReport& pinned : report.pinned) renumber(pinned.path);
+  for (OutsideReport& outside : report.outside) renumber(outside.path);
   for (LandmarkReport& landmark : report.landmarks) renumber(landmark.path);
   keep_where(report.tensors, [&](const TensorReport& tensor) { return kept_lines[tensor.line]; });
   keep_where(report.growth, [&](const GrowthReport& growth) { return kept[growth.path]; });

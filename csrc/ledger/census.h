@@ -60,6 +60,7 @@ class Census {
   // Calls visit(address, bytes) for each block that was alive at the peak.
   template <class Visit>
   void for_each_at_peak(int device, const Visit& visit) const {
+    if (static_cast<size_t>(device) >= devices_.size()) return;  // it never had a block
     for_each_alive(device, devices_[device].peak,
                    [&](uint64_t address, const Tracked& block, const Departed*) { visit(address, block.bytes); });
   }

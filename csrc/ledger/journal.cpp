@@ -42,6 +42,7 @@ void Journal::replay_full_batch() noexcept {
   }
   full_->tensors.clear();
   full_->reservations.clear();
+  full_->pinned.clear();
 }
 
 void Journal::make_room_for_code_events(Thread& thread) {
@@ -117,6 +118,7 @@ void Journal::apply(const JournalEntry& entry) {
     return;
   }
   for (Ledger* ledger : ledgers) {
+    if (entry.kind == JournalEntry::kPinned) ledger->change_pinned(full_->pinned[entry.count], who);
     if (!ledger->on) {
       if (entry.kind == JournalEntry::kFree) ledger->disown(entry.address, {});
       continue;
@@ -127,6 +129,9 @@ void Journal::apply(const JournalEntry& entry) {
       case JournalEntry::kFree: ledger->release(entry.device, entry.address, entry.value, who); break;
       case JournalEntry::kReserve: ledger->reserve(full_->reservations[entry.count], who); break;
       case JournalEntry::kDrift: ledger->drift(entry.device, entry.value, who); break;
+      case JournalEntry::kTime: ledger->now = std::max(ledger->now, entry.value * 1e-6); break;
+      case JournalEntry::kOutside: ledger->change_outside(entry.device, entry.value, who); break;
+      case JournalEntry::kPinned:
       case JournalEntry::kCodeEvents:
       case JournalEntry::kCudnn: break;
       case JournalEntry::kTensor: ledger->describe(entry.address, full_->tensors[entry.value], who); break;

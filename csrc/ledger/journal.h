@@ -16,6 +16,7 @@
 #include "helper_thread.h"
 #include "ledger.h"
 #include "spin_lock.h"
+#include "ticks.h"
 
 namespace lmp {
 
@@ -25,9 +26,12 @@ struct JournalEntry {
     kFree,
     kReserve,  // `count` is an index in the batch's reservations
     kDrift,
+    kTime,         // `value` is in microseconds
+    kPinned,       // `count` is an index in the batch's pinned events
     kCodeEvents,   // nothing happened but its thread's code events
     kCudnn,        // `value` is 1 as one of its operators begins, and 0 as it ends
     kTensor,       // `value` is an index in the batch's tensors
+    kOutside,      // the device's memory outside the allocator has changed
     kNodes,        // on forward thread `address`: from `value`, `count` of them
     kNodeRunning,  // node `value` of forward thread `count`; `address` is that of its name
     kRead,         // `value` is 1 for a leaf of autograd's graphs
@@ -47,6 +51,7 @@ struct Batch {
   size_t size = 0;
   std::vector<LmpTensor> tensors;
   std::vector<LmpEvent> reservations;
+  std::vector<LmpPinnedEvent> pinned;
   std::array<JournalEntry, 4096> entries;
 };
 
@@ -75,6 +80,19 @@ class Journal {
   void write_reservation(const LmpEvent& event, Thread& thread, uint64_t backward) {
     filling_->reservations.push_back(event);
     write(JournalEntry::kReserve, event.device, &thread, backward, 0, 0, filling_->reservations.size() - 1);
+  }
+
+  void write_pinned(const LmpPinnedEvent& event, Thread& thread, uint64_t backward) {
+    filling_->pinned.push_back(event);
+    write(JournalEntry::kPinned, 0, &thread, backward, 0, 0, filling_->pinned.size() - 1);
+  }
+
+  // The entries that follow happened now, to within a millisecond.
+  void note_time() {
+    const uint64_t now = ticks();
+    if (now - time_noted_ < 1000 * kTicksPerMicrosecond) return;
+    time_noted_ = now;
+    write(JournalEntry::kTime, 0, nullptr, 0, 0, monotonic_seconds() * 1e6);
   }
 
   void make_room_for_code_events(Thread& thread);  // on that thread
@@ -114,6 +132,7 @@ class Journal {
   void surviving_lack_of_memory(const Work& work) noexcept;
 
   alignas(64) size_t written_ = 0;
+  uint64_t time_noted_ = 0;
   std::unique_ptr<Batch> filling_{new Batch};
 
   alignas(64) SpinLock replaying_;

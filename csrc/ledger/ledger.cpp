@@ -99,7 +99,7 @@ void Ledger::set_level(int index, int64_t level, const Line* line, const Cause& 
     ++device.peak_number;
     census_.note_peak(index, level, position_of(cause));
   }
-  device.timeline.add({device.events++, level, device.reserved, id_of(line)});
+  device.timeline.add({device.events++, level, device.reserved, id_of(line), census_.phase, census_.clock.steps, now});
 }
 
 void Ledger::begin_span() {
@@ -213,6 +213,21 @@ void Ledger::label(int device, uint64_t address, int64_t bytes, Kind kind, Origi
   const Block* block = blocks_.find(address);
   if (block && origin != kCheckpoint && kind != kGradient) block->owner->owned.on(device).is_model = true;
   if (on || block) census_.label(device, address, bytes, kind, origin);  // while off, it may be newer than the peak
+}
+
+// Memory that the device's allocator does not hold
+
+void Ledger::change_pinned(const LmpPinnedEvent& event, const Cause& cause) {
+  if (event.bytes < 0) pinned_.disown(event.address);
+  if (!on) return;
+  const Path& path = owner(actor_of(cause));
+  if (event.bytes < 0) pinned_.charge_release(-event.bytes, path);
+  else pinned_.allocate(event.address, event.bytes, event.requested, path);
+}
+
+void Ledger::change_outside(int device, int64_t bytes, const Cause& cause) {
+  outside_[{owner(actor_of(cause)).id, device}] += bytes;
+  device_at(device).has_outside = true;
 }
 
 // Operators

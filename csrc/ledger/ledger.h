@@ -9,6 +9,7 @@
 #include "failures.h"
 #include "forward_paths.h"
 #include "graphs.h"
+#include "pinned.h"
 #include "tensors.h"
 
 namespace lmp {
@@ -63,7 +64,10 @@ class Ledger {
 
   void label(int device, uint64_t address, int64_t bytes, Kind kind, Origin origin);
 
+  void change_pinned(const LmpPinnedEvent& event, const Cause& cause);  // also while the ledger is off
+
   // Only while explaining.
+  void change_outside(int device, int64_t bytes, const Cause& cause);
   void describe(uint64_t address, const LmpTensor& tensor, const Cause& cause);
   void note_nodes(uint64_t forward_thread, uint64_t first, uint64_t end, const Cause& cause);
   void run_node(uint64_t forward_thread, uint64_t number, const char* name, const Cause& cause);
@@ -80,13 +84,14 @@ class Ledger {
 
   bool on = false;
   size_t slot = 0;
+  double now = 0;             // on the monotonic clock, as of the event that is being replayed
   bool saw_uncached = false;  // the allocator's cache was off for a time
   bool saw_fault = false;     // we ran out of host memory, and events were lost
   bool saw_miscount = false;  // the allocator's total was not what its events added up to
 
  private:
   struct Device {
-    bool known = false, used = false, ran_model = false;
+    bool known = false, used = false, ran_model = false, has_outside = false;
     int64_t start = 0, level = 0, peak = 0, reserved = 0, peak_reserved = 0, events = 0, peak_event = 0;
     uint64_t peak_number = 0, failure_serial = 0;
     std::array<int64_t, kPhases> phase_peaks{-1, -1, -1, -1, -1};
@@ -129,10 +134,12 @@ class Ledger {
   Census census_;
   Graphs graphs_;
   FlatMap<int64_t> landmarks_;  // counts, by path and origin
+  Pinned pinned_;
 
   bool explains_ = false;
   Tensors tensors_;
   ForwardPaths forward_paths_;
+  std::map<std::pair<int, int>, int64_t> outside_;  // net bytes, by path and device
 };
 
 }  // namespace lmp

@@ -29,6 +29,8 @@ inline bool Recorder::record_quickly(const LmpEvent& event) {
   const bool allocates = event.kind == LMP_ALLOCATE;
   if (allocates && matching_outputs_) recent_blocks.remember(event.address);
   devices_[event.device].allocated += allocates ? bytes : -bytes;
+  if (allocates) thread.has_used_device = true;
+  journal_.note_time();
   journal_.write(allocates ? JournalEntry::kAllocate : JournalEntry::kFree, event.device, &thread, this_backward(),
                  event.address, bytes, event.is_workspace);
 }
@@ -69,6 +71,7 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
     reconcile(index, totals->allocated + (event.kind == LMP_FREE ? bytes : 0));
   }
 
+  journal_.note_time();
   Thread& thread = this_thread();
   switch (event.kind) {
     case LMP_ALLOCATE:
@@ -77,6 +80,7 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
       device.pending = {event.address, totals->active, &thread, this_backward(), event.is_workspace};
       device.has_pending.store(true, std::memory_order_relaxed);
       thread.code_event_limit = 0;
+      thread.has_used_device = true;
       return;
     case LMP_FREE: return record_block(event, bytes, thread);
     case LMP_SEGMENT:
@@ -107,6 +111,7 @@ void Recorder::settle_pending(int index, const LmpTotals& totals) {
 void Recorder::reconcile(int index, int64_t allocated) {
   Device& device = devices_[index];
   if (const int64_t change = allocated - device.allocated; change && device.in_step) {
+    journal_.note_time();
     journal_.write(JournalEntry::kDrift, index, polling_ ? &this_thread() : nullptr, polling_ ? this_backward() : 0, 0,
                    change);
     if (!polling_) {

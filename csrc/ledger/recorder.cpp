@@ -80,6 +80,7 @@ void Recorder::rebase(Ledger& ledger) {
     journal_.catch_up_all();
     --rebasing_;
     ledger.on = true;
+    ledger.now = monotonic_seconds();
     ledger.begin_span();
     update_interest();
     for (int index = 0; index < device_count_; ++index)
@@ -159,10 +160,10 @@ void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
   function->ledger.adopt_frame(thread, *function, line);
 }
 
-std::vector<int64_t> Recorder::allocated_by_device() {
-  std::vector<int64_t> levels;
+std::vector<LmpTotals> Recorder::totals_by_device() {
+  std::vector<LmpTotals> levels;
   for (int index = 0; index < device_count_; ++index)
-    if (LmpTotals totals; probe_->read_totals(index, &totals)) levels.push_back(totals.allocated);
+    if (LmpTotals totals; probe_->read_totals(index, &totals)) levels.push_back(totals);
   return levels;
 }
 

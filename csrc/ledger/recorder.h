@@ -9,6 +9,7 @@
 #include <new>
 
 #include "journal.h"
+#include "outside.h"
 #include "spin_lock.h"
 
 namespace lmp {
@@ -22,6 +23,7 @@ class alignas(64) Recorder {
   static const LmpOperatorSink operator_sink;
 
   int attach(const LmpProbe* probe);  // once CUDA has started; gives an LmpAccess
+  bool watch_pinned(const LmpProbe* probe);
 
   void add(Ledger& ledger);
   void remove(Ledger& ledger);
@@ -53,6 +55,20 @@ class alignas(64) Recorder {
     thread->add({function, line, kind});
   }
 
+  // While explaining. `is_watching` already, for another ledger.
+  void start_watching_outside(bool is_watching);
+  int outside_doubts() const { return outside_.doubts; }
+
+  // Before each code event, while explaining. `code` and `line` say which it is.
+  void end_stretch(const void* code, int line) {
+    Thread& thread = current_thread ? *current_thread : make_room();
+    const uint64_t now = ticks(), taken = now - std::exchange(thread.stretch_began, now);
+    const uint64_t place = reinterpret_cast<uintptr_t>(code) << 16 ^ line;
+    const uint64_t start = std::exchange(thread.stretch_start, place);
+    if (taken >= OutsideWatch::kShortestTaking)
+      end_slow_stretch(thread, (start * 0x9E3779B97F4A7C15 ^ place) << 1 | 1, taken);
+  }
+
   // Gives the call's ModuleFlags as far as torch knows them. The caller adds the rest, and notes the event.
   int enter_module(bool* in_autocast);
   void leave_module();
@@ -60,7 +76,7 @@ class alignas(64) Recorder {
 
   void enter_backward(bool keeps_graph, bool creates_graph);
   void leave_backward();
-  std::vector<int64_t> allocated_by_device();
+  std::vector<LmpTotals> totals_by_device();
   void check_caching();
   uint64_t entries_replayed_by_helper() const { return journal_.entries_replayed_by_helper; }
 
@@ -121,6 +137,10 @@ class alignas(64) Recorder {
   void settle_own_blocks();
   void settle_all();
 
+  // outside.cpp
+  void end_slow_stretch(Thread& thread, uint64_t key, uint64_t taken);
+  bool read_outside(Thread* thread);
+
   // operators.cpp
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
@@ -141,6 +161,7 @@ class alignas(64) Recorder {
   uint64_t backward_count_ = 0;
   Journal journal_;
   Device devices_[128];  // torch numbers them with a signed byte
+  OutsideWatch outside_;
 };
 
 // At a fixed address, and never destroyed: blocks are freed until the process ends.

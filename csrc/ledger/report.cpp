@@ -65,12 +65,16 @@ Report Ledger::report(const std::vector<const Stack*>& stacks) const {
                 census_.clock.backwards,
                 saw_uncached,
                 saw_fault,
-                saw_miscount};
+                saw_miscount,
+                pinned_.is_unknown(),
+                pinned_.report()};
+  for (const auto& [key, net] : outside_)
+    if (net && devices_[key.second].known) result.outside.push_back({key.first, key.second, net});
   landmarks_.for_each([&](uint64_t key, int64_t count) {
     result.landmarks.push_back({static_cast<int>(key & 0xFF), static_cast<int>(key >> 8), count});
   });
   for (int index = 0; index < static_cast<int>(devices_.size()); ++index)
-    if (const Device& device = devices_[index]; device.used)
+    if (const Device& device = devices_[index]; device.used || (device.known && device.has_outside))
       result.devices.push_back({index,
                                 device.start,
                                 device.peak,
@@ -79,6 +83,7 @@ Report Ledger::report(const std::vector<const Stack*>& stacks) const {
                                 device.events,
                                 device.peak_event,
                                 device.timeline.points(),
+                                device.timeline.events_per_bucket(),
                                 census_.at_peak(index),
                                 census_.at_failure(index),
                                 {device.phase_peaks.begin(), device.phase_peaks.end()},

@@ -63,6 +63,7 @@ struct DeviceReport {
   int device;
   int64_t start, peak, end, peak_reserved, events, peak_event;
   std::vector<Point> timeline;
+  int64_t events_per_stretch;  // of which the timeline keeps the highest and the lowest
   MomentReport at_peak, at_failure;
   std::vector<int64_t> phase_peaks;  // by Phase; -1 for one that did not occur
   std::vector<ReserveReport> reserve;
@@ -132,6 +133,16 @@ struct BlockReport {
   int path, device;
 };
 
+struct PinnedReport {
+  int path;
+  int64_t net, at_peak, requested;  // the last two are of its own blocks, when most was pinned
+};
+
+struct OutsideReport {
+  int path, device;
+  int64_t net;
+};
+
 struct Report {
   std::vector<DeviceReport> devices;
   std::vector<LineReport> lines;
@@ -142,7 +153,9 @@ struct Report {
   std::vector<GraphReport> graphs;
   std::vector<LandmarkReport> landmarks;
   int64_t turns, backwards;
-  bool saw_uncached, saw_fault, saw_miscount;
+  bool saw_uncached, saw_fault, saw_miscount, saw_unknown_pinned;
+  std::vector<PinnedReport> pinned;
+  std::vector<OutsideReport> outside;
 };
 
 // Cuts a large report down to its largest owners, and counts the rest as outside profiled lines. False if it is small.

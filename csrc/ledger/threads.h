@@ -47,6 +47,8 @@ struct Thread {
 
   // The thread adds code events with the GIL and no lock. At `code_event_limit` it has to visit the recorder first.
   uint64_t code_event_count = 0, code_event_limit = 0;
+  uint64_t stretch_began = 0, stretch_start = 0;  // the time and the place of its last code event: see outside.h
+  bool has_used_device = false;
   int module_depth = 0;
   uint64_t nodes_before_model = 0;  // autograd's count as the outermost module call began
   const uint64_t id;                // as threading.get_ident() gives it

@@ -10,6 +10,9 @@ namespace lmp {
 struct Point {
   int64_t event, allocated, reserved;
   int line;  // its id, or -1
+  int phase;
+  int64_t steps;
+  double seconds;
 };
 
 class Timeline {
@@ -21,6 +24,8 @@ class Timeline {
     buckets_.push_back({point, point});
     room_ = width_ - 1;
   }
+
+  int64_t events_per_bucket() const { return width_; }
 
   std::vector<Point> points() const {
     std::vector<Point> result;

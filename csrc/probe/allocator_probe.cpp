@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "../probe_api.h"
+#include "pinned.h"
 #include "workspaces.h"
 
 namespace {
@@ -131,6 +132,6 @@ uint64_t nodes_recorded() noexcept { return at::sequence_number::peek(); }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default")))
-const LmpProbe line_memprof_probe = {attach,         device_count,   read_totals,      is_caching,  memory_fraction,
-                                     enter_backward, leave_backward, current_backward, thread_mode, nodes_recorded};
+extern "C" __attribute__((visibility("default"))) const LmpProbe line_memprof_probe = {
+    attach,         device_count,     read_totals, is_caching,     memory_fraction, enter_backward,
+    leave_backward, current_backward, thread_mode, nodes_recorded, pinned::watch};

@@ -20,6 +20,7 @@ def document(recording: Recording, findings: list[schema.WordedFinding]) -> sche
     result["measured"] = recording.measured
     result["warnings"] = recording.warnings
     result["devices"] = {name: _device(recording, name, history) for name, history in recording.devices.items()}
+    result["host"] = _host(recording)
     result["functions"] = sorted(recording.functions, key=key_of)
     result["lines"] = _lines(recording)
     result["call_paths"] = _call_paths(recording)
@@ -40,6 +41,15 @@ def _with_source(recording: Recording, finding: schema.WordedFinding) -> schema.
         if edit and location.lineno == edit["lineno"] and location.place == edit:
             return {**finding, "edit_source": location.source}
     return finding
+
+
+def _host(recording: Recording) -> schema.Host:
+    pinned = recording.pinned
+    return {
+        "peak_rss": recording.peak_rss,
+        "peak_pinned": None if pinned is None else sum(one.at_peak for one in pinned),
+        "pinned_requested": None if pinned is None else sum(one.requested for one in pinned),
+    }
 
 
 def _device(recording: Recording, name: str, history: DeviceHistory) -> schema.Device:
@@ -63,19 +73,29 @@ def _device(recording: Recording, name: str, history: DeviceHistory) -> schema.D
     if history.phases is not None:
         device["phases"] = dict(history.phases)
     if history.timeline is not None:
-        device["timeline"] = _timeline(recording, history.timeline)
+        device["timeline"] = _timeline(recording, history.timeline, history.events_per_stretch)
+        if time := next((one.time for one in history.timeline if one.allocated == history.peak), None):
+            device["peak_seconds"] = time.seconds
+    if recording.has_outside:
+        device["outside_shares"] = shares.outside(recording, name)
     if history.footprint is not None:
         device["footprint"] = history.footprint.copy()
     return device
 
 
-def _timeline(recording: Recording, moments: list[Moment]) -> schema.Timeline:
+def _timeline(recording: Recording, moments: list[Moment], events_per_stretch: int | None) -> schema.Timeline:
     locations = sorted({moment.location for moment in moments if moment.location is not None})
     position: dict[int | None, int] = {location: at for at, location in enumerate(locations)}
-    return {
+    timeline: schema.Timeline = {
         "points": [[one.event, one.allocated, one.reserved, position.get(one.location, -1)] for one in moments],
         "places": [recording.locations[location].place for location in locations],
     }
+    if times := [one.time for one in moments if one.time]:
+        timeline["seconds"], timeline["steps"] = [one.seconds for one in times], [one.step for one in times]
+        timeline["phases"] = [one.phase for one in times]
+    if events_per_stretch:
+        timeline["events_per_stretch"] = events_per_stretch
+    return timeline
 
 
 def _lines(recording: Recording) -> list[schema.Line]:
@@ -86,17 +106,23 @@ def _lines(recording: Recording) -> list[schema.Line]:
             at_peak[cast("int", path.location), device] += holding.at_peak
             live[cast("int", path.location), device] += holding.live
     backward = paths.with_callees(recording, lambda one: one.backward) if recording.has_operators else Counter()
+    outside = paths.with_callees(recording, lambda one: one.outside) if recording.has_outside else Counter()
+    pinned: Counter[int] = Counter()
+    for one in recording.pinned or ():
+        pinned.update(dict.fromkeys(paths.locations_reached(recording, one.path), one.net))
 
     lines = [_line(recording, location) for location in recording.locations]
     for index, (location, line) in enumerate(zip(recording.locations, lines, strict=True)):
+        line["pinned"] = None if recording.pinned is None else pinned[index]
         for device, history in recording.devices.items():
             key = index, device
-            if device in location.traffic or at_peak[key] or live[key] or backward[key]:
+            if device in location.traffic or at_peak[key] or live[key] or backward[key] or outside[key]:
                 memory = line["memory"][device] = _memory(location.traffic.get(device) or Traffic(), recording)
                 memory["at_peak"] = None if history.peak is None else at_peak[key]
                 memory["live"] = live[key] if recording.has_blocks else None
                 if recording.explain:
                     memory["backward"] = backward[key] if recording.has_operators else None
+                    memory["outside"] = outside[key] if recording.has_outside else None
     return sorted(lines, key=lambda line: (line["file"], line["first_line"], line["function"], line["lineno"]))
 
 

@@ -72,12 +72,14 @@ def runs_in(recording: Recording, path: int | None, folder: str) -> bool:
 
 def with_callees(recording: Recording, size: Callable[[Holding], int]) -> Counter[tuple[int, str]]:
     """By location and device: a figure of the location's paths, added to that of the paths that they led to."""
-    subtrees = [Counter({device: size(one) for device, one in path.holdings.items()}) for path in recording.paths]
     totals: Counter[tuple[int, str]] = Counter()
-    for path, subtree in zip(reversed(recording.paths), reversed(subtrees), strict=True):
-        if path.parent is not None and path.location is not None:
-            subtrees[path.parent].update(subtree)
-            callers = (recording.paths[one].location for one in ancestry(recording, path.parent))
-            if any(subtree.values()) and path.location not in callers:  # else an outer visit counts it
-                totals.update({(path.location, device): total for device, total in subtree.items() if total})
+    for index, path in enumerate(recording.paths):
+        for device, holding in path.holdings.items():
+            if amount := size(holding):
+                totals.update({(location, device): amount for location in locations_reached(recording, index)})
     return totals
+
+
+def locations_reached(recording: Recording, path: int) -> set[int]:
+    """A line that is on the path twice counts once."""
+    return {location for one in ancestry(recording, path) if (location := recording.paths[one].location) is not None}

@@ -50,6 +50,25 @@ def graph_pools(recording: Recording, reserve: list[Segments]) -> GraphPools | N
     }
 
 
+def outside(recording: Recording, device: str) -> list[Share]:
+    """The lines that took memory outside the allocator. A library's is listed once for each user's line behind it."""
+    found: dict[object, Share] = {}
+    for index, path in enumerate(recording.paths):
+        if path.location is not None and device in path.holdings and (size := path.holdings[device].outside):
+            line, via = _quote(recording.locations[path.location]), _quote(paths.calling_line(recording, index))
+            first: Share = {
+                "name": None,
+                "bytes": 0,
+                "count": None,
+                "kinds": {},
+                "line": line,
+                "via": via,
+                "tensors": [],
+            }
+            found.setdefault(repr(first), first)["bytes"] += size
+    return sorted((one for one in found.values() if one["bytes"] > 0), key=lambda one: -one["bytes"])[:_MOST_SHARES]
+
+
 def _share(recording: Recording, name: str | None, group: list[Blocks]) -> Share:
     by_path: Counter[int | None] = Counter()
     by_kind: Counter[str] = Counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from line_memprof.data.profile import room_for_allocator
 from line_memprof.data.recording import DeviceHistory, Recording
 from line_memprof.data.schema import Verdict
 
@@ -33,7 +34,7 @@ def _by_size(name: str, history: DeviceHistory) -> Verdict:
     if footprint is None or history.peak_reserved is None:
         return {"outcome": "unknown", "device": name, "needs": None, "headroom": None, "doubt": "not_measured"}
     capacity, outside = footprint["capacity"], footprint["outside"]
-    headroom = max(min(capacity - outside, footprint.get("limit", capacity)) - history.peak_reserved, 0)
+    headroom = max(room_for_allocator(footprint) - history.peak_reserved, 0)
     outcome = "fits" if headroom >= CLOSE_SHARE * footprint.get("limit", capacity) else "too_close"
     needs = history.peak_reserved + outside
     return {"outcome": outcome, "device": name, "needs": needs, "headroom": headroom, "doubt": None}

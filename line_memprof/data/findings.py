@@ -60,6 +60,10 @@ class Remedy(enum.Enum):
     EXPAND_SEGMENTS = enum.auto()
     SHARE_POOL = enum.auto()
     SAME_STREAM = enum.auto()
+    # Outside the allocator
+    SET_DEVICE_FIRST = enum.auto()
+    PIN_WHOLE_POWERS = enum.auto()
+    LIMIT_ROUNDING = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +122,15 @@ class Idle(Finding):
 class WrongDevice(Finding):
     kind = "wrong_device"
     works_on: str
+    has_only_context: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PinnedRounding(Finding):
+    """Its device is `host`, and its bytes are those that rounding adds."""
+
+    kind = "pinned_rounding"
+    requested: int
 
 
 @dataclass(frozen=True, kw_only=True)

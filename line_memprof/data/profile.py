@@ -6,7 +6,7 @@ import copy
 from functools import cached_property
 from typing import Any, cast
 
-from line_memprof.data.schema import Document, Function, Line
+from line_memprof.data.schema import Document, Footprint, Function, Line
 
 FunctionKey = tuple[str, int, str]
 
@@ -71,3 +71,9 @@ def passes_blame(function: Function) -> bool:
         and function["source_start"] == function["first_line"]
     )
     return function["library"] or is_tiny
+
+
+def room_for_allocator(footprint: Footprint) -> int:
+    """The most that torch could reserve on the card."""
+    left = footprint["capacity"] - footprint["outside"] - (footprint.get("others") or 0)
+    return min(left, footprint.get("limit", left))

@@ -93,6 +93,7 @@ class Holding:
     collected_blocks: int = 0
     is_model: bool = False  # one of them has been a parameter, a buffer or an optimizer's state
     trend: Trend | None = None
+    outside: int = 0  # the net bytes that it took from the device, outside the allocator
 
 
 @dataclass(slots=True)
@@ -105,11 +106,19 @@ class Path:
 
 
 @dataclass(slots=True)
+class Time:
+    seconds: float  # since the run started
+    step: int
+    phase: str
+
+
+@dataclass(slots=True)
 class Moment:
     event: int
     allocated: int
     reserved: int
     location: int | None
+    time: Time | None = None
 
 
 @dataclass(slots=True)
@@ -120,6 +129,7 @@ class DeviceHistory:
     peak_reserved: int | None = None
     events: int = 0
     timeline: list[Moment] | None = None
+    events_per_stretch: int | None = None
     at_peak: Census | None = None
     phases: dict[str, int] | None = None  # each one's own peak
     reserve: list[Segments] = field(default_factory=list)
@@ -153,6 +163,16 @@ class Failure:
     unowned: int = 0
     pins: list[Pin] | None = None
     census: Census | None = None
+
+
+@dataclass(slots=True)
+class PinnedHost:
+    """One path's pinned host memory, as rounded."""
+
+    path: int
+    net: int
+    at_peak: int  # of its own blocks, when most was pinned
+    requested: int  # for those
 
 
 class Grip(enum.Enum):
@@ -192,6 +212,9 @@ class Recording:
     has_bucket_views: bool = False  # DDP's gradients share its buckets
     is_whole_program: bool = False  # so what has not happened by its end never will
     is_one_of_several: bool = False  # a rank, or a child process
+    pinned: list[PinnedHost] | None = None
+    can_limit_rounding: bool = False  # this torch has an option for that of pinned memory
+    peak_rss: int | None = None
     modules: list[Module] | None = None
     run: Run | None = None
     warnings: list[str] = field(default_factory=list)
@@ -199,6 +222,7 @@ class Recording:
     has_blocks: bool = True  # False if only totals were seen, so that nothing has an owner
     explain: bool = False  # it was asked for
     has_operators: bool = False  # and tensors, reads and backward bytes were really recorded
+    has_outside: bool = False  # and so was memory outside the allocator
     dry_run: bool = False
     lower_bound: bool = False
 

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 
 class _ExplainedMemory(TypedDict, total=False):
     backward: int | None
+    outside: int | None  # approximate: the net growth of the device's memory outside the allocator
     collected: int | None  # the part of `freed` that the cycle collector released, if any
 
 
@@ -42,6 +43,7 @@ class Tensor(TypedDict):
 
 
 class _LineDetail(TypedDict, total=False):
+    pinned: int | None  # net pinned host bytes, as rounded
     tensors: list[Tensor]  # largest first
     fused: bool  # it went into compiled kernels, and has no buffer of its own
     fused_with: list[Place]  # the other lines in its kernels
@@ -65,7 +67,16 @@ class Function(TypedDict):
     compiled: bool
 
 
-class Timeline(TypedDict):
+class _TimelineDetail(TypedDict, total=False):
+    """Each list has an entry for each point."""
+
+    seconds: list[float]  # since the run started
+    steps: list[int]  # optimizer steps that had finished
+    phases: list[str]
+    events_per_stretch: int  # above 1 once it is thinned: of so many events, the highest and the lowest are kept
+
+
+class Timeline(_TimelineDetail):
     """A point is [event number, allocated, reserved, index in `places` or -1]. The peak is always one of them."""
 
     points: list[list[int]]
@@ -74,10 +85,11 @@ class Timeline(TypedDict):
 
 class _FootprintDetail(TypedDict, total=False):
     limit: int  # on the reserve, if the program has set one
+    others: int | None  # held by other processes. If the driver does not say, that is part of `outside`
 
 
 class Footprint(_FootprintDetail):
-    """What nvidia-smi shows when the profile is taken: used = allocated + cached + outside."""
+    """What nvidia-smi shows for the process when the profile is taken: used = allocated + cached + outside."""
 
     used: int
     allocated: int
@@ -129,10 +141,12 @@ class _DeviceDetail(TypedDict, total=False):
     at_peak_shares: list[Share]  # largest first; the smallest are left out
     peak_phase: str
     peak_step: int  # optimizer steps that had finished
+    peak_seconds: float  # since the run started
     peak_stack: list[Place]  # outermost first
     phases: dict[str, int]  # the highest level within each
     graph_pools: GraphPools
     footprint: Footprint
+    outside_shares: list[Share]  # with `explain`: the lines that took memory outside the allocator, largest first
     timeline: Timeline
 
 
@@ -213,6 +227,7 @@ class WordedFinding(Place, _FindingDetail):
 
 class _CardDetail(TypedDict, total=False):
     options: list[str]  # that give a dry run such a card
+    uuid: str
 
 
 class CardDetails(_CardDetail):
@@ -220,7 +235,16 @@ class CardDetails(_CardDetail):
     capacity: int
 
 
+class IdleCard(CardDetails):
+    """One on which the process has a context, and has allocated nothing."""
+
+    used: int | None
+
+
 class _RunDetail(TypedDict, total=False):
+    hostname: str
+    interval: float  # the seconds between its saves
+    idle_cards: dict[str, IdleCard]  # by device
     is_program: bool  # `command` would run it again, which it would not for a notebook
     folder: str  # in which it began
     world_size: int
@@ -247,7 +271,14 @@ class Verdict(TypedDict):
     doubt: str | None  # ended_early, lower_bound, caught_errors or not_measured
 
 
+class Host(TypedDict):
+    peak_rss: int | None  # over the process's whole life
+    peak_pinned: int | None  # in use at once, as rounded
+    pinned_requested: int | None  # what had been asked for then
+
+
 class _DocumentDetail(TypedDict, total=False):
+    host: Host
     verdict: Verdict
     run: Run
     lower_bound: bool  # a dry run could not work out some sizes, so a real run's peaks may be much higher

@@ -69,6 +69,9 @@ def is_sound(document: Any) -> bool:
     timelines = [device["timeline"] for device in document["devices"].values() if "timeline" in device]
     if not all(len(point) == 4 and -1 <= point[3] < len(one["places"]) for one in timelines for point in one["points"]):
         return False
+    per_point = [(one[key], one["points"]) for one in timelines for key in ("seconds", "steps", "phases") if key in one]
+    if any(len(values) != len(points) for values, points in per_point):
+        return False
     return all(
         (line["file"], line["first_line"], line["function"]) in functions and line["memory"].keys() <= devices
         for line in document["lines"]

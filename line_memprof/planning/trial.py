@@ -115,7 +115,9 @@ class Outcome:
 
     @property
     def outside(self) -> int:
-        return max((device["footprint"]["outside"] for _, device in self._devices if "footprint" in device), default=0)
+        """All that a card holds beside one process's allocator, which includes the job's other processes."""
+        footprints = [device["footprint"] for _, device in self._devices if "footprint" in device]
+        return max((one["outside"] + (one.get("others") or 0) for one in footprints), default=0)
 
     def room_on(self, card: cards.Card) -> int:
         """What torch's allocator may take of that card. The program may have limited itself to a share of it."""

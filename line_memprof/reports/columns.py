@@ -14,6 +14,8 @@ TITLES = {
     "live": "Live",
     "collected": "Collected",
     "backward": "Backward",
+    "outside": "Outside",
+    "pinned": "Pinned",
 }
 ALWAYS_SHOWN = ("net", "peak")
 
@@ -41,8 +43,12 @@ def value(line: Line, device: str, field: str) -> int | None:
     """Zero if nothing happened to the line on that device, None if the figure was not measured."""
     if field == "hits":
         return line["hits"]
+    if field == "pinned":  # it is the host's, so it is the same for every device
+        return line.get("pinned")
     memory = line["memory"].get(device)
-    if field == "backward" and "tensors" not in line:  # only `explain` records it
+    if field in ("backward", "outside") and "tensors" not in line:  # only `explain` records them
+        return None
+    if field == "outside" and "pinned" not in line:  # a profile from before either was recorded
         return None
     # A snapshot does not know what the cycle collector freed.
     is_absent_zero = memory is not None and memory["freed"] is not None and not is_from_snapshot(line)

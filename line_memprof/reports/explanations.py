@@ -8,12 +8,13 @@ from line_memprof.data.schema import Line, OutOfMemory, Place, Tensor, WordedFin
 from line_memprof.reports import moment
 from line_memprof.reports.layout import WIDTH, Row, quote_rows, wrapped
 from line_memprof.reports.modules import grouped
-from line_memprof.reports.owners import Owner
+from line_memprof.reports.owners import Owner, fullest_device
 from line_memprof.sizes import Unit, readable
 from line_memprof.terminal import Styled, Terminal
 
 _MOST_MODULES = 25
 _MOST_FUSED = 5
+_OUTSIDE_ROWS = 12
 
 
 def write_line(lead: str, place: Place, source: str, terminal: Terminal) -> None:
@@ -100,7 +101,8 @@ def device_notes(profile: ProfileData, name: str, *, of_peak: bool = True) -> li
         notes.append("this peak is a lower bound: the dry run could not work out every size")
     if "peak_phase" in device and of_peak:
         notes += [
-            f"when: {moment.when(device['peak_phase'], device['peak_step'])}",
+            f"when: {moment.when(device['peak_phase'], device['peak_step'])}"
+            + moment.clock(profile, device.get("peak_seconds")),
             *moment.stack(device["peak_stack"]),
         ]
     if len(phases := device.get("phases", {})) > 1:
@@ -109,14 +111,33 @@ def device_notes(profile: ProfileData, name: str, *, of_peak: bool = True) -> li
         notes.append(f"at the peak: {moment.kinds(kinds)}")
     if pools := device.get("graph_pools"):
         notes.append(moment.graph_pools(pools))
-    if card := moment.card(profile, name, with_headroom=of_peak):
-        notes.append(card)
+    # The host has no heading of its own, and shares a row where there is room.
+    is_main = name == fullest_device(profile)
+    machine = [
+        one for one in (moment.card(profile, name, with_headroom=of_peak), is_main and moment.host(profile)) if one
+    ]
+    notes += [row] if 0 < len(row := "; ".join(machine)) <= WIDTH - 2 else machine
     if footprint := device.get("footprint"):
+        run = profile.document.get("run")
         notes.append(
-            f"nvidia-smi at the end: {readable(footprint['used'])} = {readable(footprint['allocated'])} allocated + "
+            f"nvidia-smi {'when saved' if run and run['ending'] == 'running' else 'at the end'}: "
+            f"{readable(footprint['used'])} = {readable(footprint['allocated'])} allocated + "
             f"{readable(footprint['cached'])} cached + {readable(footprint['outside'])} outside the allocator"
         )
+        if others := footprint.get("others"):
+            notes.append(f"other processes hold another {readable(others)} of this card")
+        elif others is None:
+            notes.append("the driver does not say how much of that belongs to other processes")
     return notes
+
+
+def write_outside(profile: ProfileData, name: str, terminal: Terminal) -> None:
+    device = profile.document["devices"][name]
+    if shares := device.get("outside_shares"):
+        on_lines = sum(one["bytes"] for one in shares)
+        whole = max(device["footprint"]["outside"], on_lines) if "footprint" in device else on_lines
+        terminal.line("  outside the allocator, approximately:")
+        terminal.lines(moment.share_rows(shares, whole, _OUTSIDE_ROWS))
 
 
 def tensor_text(tensor: Tensor) -> str:

@@ -12,6 +12,8 @@ from line_memprof.reports.options import Options
 from line_memprof.reports.selection import ranked_rows
 from line_memprof.terminal import inert
 
+_LAST_FIELDS = ("outside", "pinned")  # after the source, so that the released columns keep their places
+
 
 def write_json(profiles: dict[str, ProfileData], stream: IO[str], options: Options) -> None:
     """One profile gives its JSON form. Several give a list of them, each with its `path`."""
@@ -35,13 +37,14 @@ def _text_cell(text: str) -> str:
 def write_csv(profiles: dict[str, ProfileData], stream: IO[str], options: Options) -> None:
     """A row for each line and device. A figure that was not measured is empty."""
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(
-        ["profile", "dry_run", "file", "function", "lineno", "device", "hits", *columns.TITLES, "unit", "source"]
-    )
+    first = [field for field in columns.TITLES if field not in _LAST_FIELDS]
+    opening = ["profile", "dry_run", "file", "function", "lineno", "device", "hits"]
+    writer.writerow([*opening, *first, "unit", "source", *_LAST_FIELDS])
     for path, profile in profiles.items():
         document = profile.document
         for line, device in ranked_rows(profile, options):
-            sizes = [columns.value(line, device, field) if document["measured"] else None for field in columns.TITLES]
+            sizes = {field: columns.value(line, device, field) for field in columns.TITLES if document["measured"]}
+            cells = {field: options.unit.number(size) for field, size in sizes.items() if size is not None}
             writer.writerow(
                 [
                     _text_cell(path),
@@ -51,8 +54,9 @@ def write_csv(profiles: dict[str, ProfileData], stream: IO[str], options: Option
                     line["lineno"],
                     _text_cell(device),
                     line["hits"],
-                    *("" if size is None else options.unit.number(size) for size in sizes),
+                    *(cells.get(field, "") for field in first),
                     options.unit.name,
                     _text_cell(line["source"]),
+                    *(cells.get(field, "") for field in _LAST_FIELDS),
                 ]
             )

@@ -118,7 +118,15 @@ def _idle(finding: Idle) -> str:
 
 @_cause.register
 def _wrong_device(finding: found.WrongDevice) -> str:
+    if finding.has_only_context:
+        return f"This process works on {finding.works_on}, but this line gives it a context on {finding.device} too."
     return f"This process works on {finding.works_on}, but allocates on {finding.device}, and so has a context there."
+
+
+@_cause.register
+def _pinned_rounding(finding: found.PinnedRounding) -> str:
+    asked, taken = readable(finding.requested), readable(finding.requested + finding.bytes)
+    return f"torch rounds each block of pinned host memory up to a power of two, so this line's {asked} takes {taken}."
 
 
 @_cause.register

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from datetime import datetime, timedelta
 from itertools import groupby
 
 from line_memprof.data.places import line_key, short_path, short_place
-from line_memprof.data.profile import ProfileData
+from line_memprof.data.profile import ProfileData, room_for_allocator
 from line_memprof.data.schema import GraphPools, OutOfMemory, Place, Quote, Share, TensorGroup
 from line_memprof.reports.layout import WIDTH, Row, quote_rows
 from line_memprof.sizes import readable
@@ -37,10 +38,21 @@ _NAMES = {
 }
 _TITLES = {"idle": "idle memory", "optimizer": "optimizer's scratch", "attention": "attention scores", **_NAMES}
 _MOST_SHARES, _MOST_TENSORS, _MOST_FILLERS = 8, 2, 3
+_LONG_RUN_SECONDS = 120
+_NOTABLE_PINNED = 2**20
 
 
 def when(phase: str, step: int) -> str:
     return _PHASES.get(phase, phase) + (f", after {step} optimizer step{'s' * (step > 1)}" if step else "")
+
+
+def clock(profile: ProfileData, seconds: float | None) -> str:
+    """The time of day, for a run that is long enough to have a log."""
+    run = profile.document.get("run")
+    if not run or seconds is None or run["seconds"] < _LONG_RUN_SECONDS:
+        return ""
+    time = (datetime.fromisoformat(run["started"]) + timedelta(seconds=seconds)).astimezone()
+    return f", at {time:%Y-%m-%d %H:%M:%S %Z}"
 
 
 def stack(places: list[Place]) -> list[str]:
@@ -82,10 +94,18 @@ def card(profile: ProfileData, name: str, *, with_headroom: bool) -> str | None:
     if footprint and "limit" in footprint:
         text += f", limited by the program to {readable(footprint['limit'])}"
     if footprint and reserved is not None and with_headroom:
-        room = min(footprint["capacity"] - footprint["outside"], footprint.get("limit", footprint["capacity"]))
+        room = room_for_allocator(footprint)
         at_most = "at most " * bool(profile.document.get("lower_bound"))
         text += f"; headroom {at_most}{readable(max(room - reserved, 0))} above the highest reserve"
     return text
+
+
+def host(profile: ProfileData) -> str | None:
+    figures = profile.document.get("host")
+    if not figures or figures["peak_rss"] is None:
+        return None
+    pinned = figures["peak_pinned"] or 0
+    return f"host: peak {readable(figures['peak_rss'])}" + f", {readable(pinned)} pinned" * (pinned >= _NOTABLE_PINNED)
 
 
 def title(kind: str) -> str:

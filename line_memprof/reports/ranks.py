@@ -11,7 +11,7 @@ from datetime import datetime
 from line_memprof.data.places import LineKey, clipped, line_key, short_path, short_place
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Line, WordedFinding
-from line_memprof.reports import columns, explanations, summary
+from line_memprof.reports import cards, columns, explanations, summary
 from line_memprof.reports.options import Options
 from line_memprof.reports.owners import fullest_device
 from line_memprof.sizes import readable
@@ -45,10 +45,15 @@ def worst(profiles: Profiles) -> tuple[str, ProfileData]:
     return path, profiles[path]
 
 
+def _are_one_job(names: dict[str, str]) -> bool:
+    """Else they are runs that someone compares on purpose."""
+    return any(name != short_path(path) for path, name in names.items())
+
+
 def _from_earlier_runs(profiles: Profiles, names: dict[str, str]) -> set[str]:
     """Of one job's files, those left over from before. Ranks that were started apart have no id in common."""
     runs = {path: one.document["run"] for path, one in profiles.items() if "run" in one.document}
-    if len(runs) < 2 or all(name == short_path(path) for path, name in names.items()):  # runs compared on purpose
+    if len(runs) < 2 or not _are_one_job(names):
         return set()
     began = {path: datetime.fromisoformat(run["started"]).timestamp() for path, run in runs.items()}
     newest = max(began, key=lambda path: began[path])
@@ -79,6 +84,8 @@ def write_overview(profiles: Profiles, terminal: Terminal) -> None:
     if earlier:
         note = f"{len(earlier)} of these files ended before the newest one's run began. Delete them to see it alone."
         terminal.line(Styled(note, "yellow"))
+    if _are_one_job(names):
+        cards.write({name: profiles[path] for path, name in names.items() if path not in earlier}, terminal)
     path, profile = worst(profiles)
     terminal.line()
     terminal.line(Styled(f"Worst of {len(profiles)}: {names[path]} ({short_path(path)})", "bold"))

@@ -66,4 +66,9 @@ REMEDIES = {
     "at the same time.",
     Remedy.SAME_STREAM: "Run this on the current stream, or call torch.cuda.empty_cache() once the side stream is "
     "done.",
+    Remedy.SET_DEVICE_FIRST: "Hide the other cards with CUDA_VISIBLE_DEVICES, or keep this line to the process's own, "
+    "with torch.cuda.set_device before it.",
+    Remedy.PIN_WHOLE_POWERS: "Pin pieces whose sizes are powers of two, or cut several tensors from one such buffer.",
+    Remedy.LIMIT_ROUNDING: "Set PYTORCH_CUDA_ALLOC_CONF=pinned_max_round_threshold_mb:1, or pin pieces whose sizes "
+    "are powers of two.",
 }

@@ -34,7 +34,7 @@ def ranked_rows(profile: ProfileData, options: Options) -> list[tuple[Line, str]
     rows = [
         (line, device)
         for line in profile.document["lines"]
-        for device in line["memory"] or ([] if options.strip_zeros else [""])
+        for device in line["memory"] or ([] if options.strip_zeros and not line.get("pinned") else [""])
     ]
     if options.sort or options.top:
         fields = (options.sort or "at_peak", "peak", "net")

@@ -41,12 +41,14 @@ def write(profile: ProfileData, terminal: Terminal, *, notices: bool = True, row
             terminal.line("  ", note)
         room = (rows - len(devices)) // len(detailed) - len(notes)
         if ran_out:
+            explanations.write_outside(profile, name, terminal)
             continue
         if (shares := devices[name].get("at_peak_shares")) is None:
             _write_owners(profile, name, room, terminal)
         else:
             room = max(room, _FEWEST_OWNER_ROWS + 3 * bool(mistakes)) * (3 if is_explained else 1)
             terminal.lines(moment.share_rows(shares, devices[name]["peak"] or 0, room))
+        explanations.write_outside(profile, name, terminal)
     explanations.write_findings(findings, terminal, shown)
 
 

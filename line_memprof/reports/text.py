@@ -17,6 +17,7 @@ from line_memprof.terminal import Styled, Terminal
 
 DRY_RUN_NOTICE = "DRY RUN: these figures come from torch's allocator on a pretend GPU. No GPU was used."
 _LONGEST_IDLE_RUN = 8
+_SHOWN_IF_ANY = ("backward", "outside", "pinned")
 
 
 class Table(NamedTuple):
@@ -57,7 +58,7 @@ def tables(profile: ProfileData, options: Options) -> list[Table]:
     for function in profile.document["functions"]:
         lines = profile.lines_by_function[key_of(function)]
         used = [name for name in profile.document["devices"] if any(name in line["memory"] for line in lines)]
-        if used or not options.strip_zeros:
+        if used or not options.strip_zeros or any(line.get("pinned") for line in lines):
             found += [Table(function, lines, device) for device in used or [""]]
     if field := options.sort:
         found.sort(key=lambda table: table.total(field), reverse=not options.ascending)
@@ -111,11 +112,14 @@ def _write_table(table: Table, profile: ProfileData, terminal: Terminal, options
         terminal.line(f"Device: {table.device}")
     if function["compiled"]:
         terminal.line("Compiled by torch.compile: its lines have no hits, and a fused one has no buffer of its own.")
+    if any(columns.value(line, table.device, "outside") for line in table.lines):
+        terminal.line("Outside is approximate: it is what the driver gave the line beside torch's allocator.")
     terminal.line()
 
     # A snapshot has no peak for a line, so its tables show what the line owns.
     owned = ["at_peak", "live"] * any(map(columns.is_from_snapshot, table.lines))
-    extra = _extra_fields(options, *owned, *["backward"] * bool(table.total("backward")))
+    present = [one for one in _SHOWN_IF_ANY if any(columns.value(line, table.device, one) for line in table.lines)]
+    extra = _extra_fields(options, *owned, *present)
     notes = {line["lineno"]: _notes(line, table.device) for line in table.lines}
     titles = ["Line #", "Hits", "Mem", "Per Hit", "% Mem", "Peak", *(columns.TITLES[field] for field in extra)]
     gained = sum(max(columns.value(line, table.device, "net") or 0, 0) for line in table.lines)

@@ -27,6 +27,7 @@ cdef uint64_t searches = 0
 cdef dict file_is_searched = {}
 cdef bint listening = False
 cdef list explaining = []       # those of `tracers_on` that explain
+cdef bint is_explaining = False
 cdef LmpOperatorProbe* operator_probe = NULL
 cdef object observes_alone = None
 cdef bint probing_operators = False
@@ -52,7 +53,7 @@ cdef inline bint take_shortcut(PyObject* code, CodeEventKind kind, int line) exc
         last_code, last_function = code, entry[0]
     cdef Function* function = last_function
     expect_switches()
-    place_nodes()
+    leave_line(code, line)
     recorder.note(function, kind, line)
     return True
 
@@ -134,10 +135,18 @@ cdef inline void place_nodes() noexcept:
         operator_probe.place_nodes()
 
 
+cdef inline int leave_line(PyObject* code, int line) except -1:
+    """What `explain` has to charge to a line before its thread moves on, to this code and line."""
+    if is_explaining:
+        place_nodes()
+        recorder.end_stretch(code, line)
+    return 0
+
+
 cdef inline int note_for_each(Site site, CodeEventKind kind, int line) except -1:
     cdef size_t index
     expect_switches()
-    place_nodes()
+    leave_line(<PyObject*>site.address, line)
     for index in range(site.functions.size()):
         recorder.note(site.functions[index], kind, line)
     return 0

@@ -9,6 +9,8 @@ from libcpp.vector cimport vector
 
 cdef extern from "probe_api.h":
     cdef struct LmpProbe
+    cdef struct LmpTotals:
+        int64_t allocated, reserved
     cdef enum:
         LMP_MOST_DIMENSIONS
     cdef struct LmpTensor:
@@ -32,8 +34,9 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         int64_t allocated, freed, reserved, collected, peak
 
     cdef struct Point:
-        int64_t event, allocated, reserved
-        int line
+        int64_t event, allocated, reserved, steps
+        int line, phase
+        double seconds
 
     cdef struct Growth:
         int64_t passes, base, high, earlier_high, rises, block_rises, first_rise, first_rise_bytes, last_rise
@@ -69,7 +72,7 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
 
     cdef struct DeviceReport:
         int device
-        int64_t start, peak, end, peak_reserved, events, peak_event
+        int64_t start, peak, end, peak_reserved, events, peak_event, events_per_stretch
         vector[Point] timeline
         MomentReport at_peak, at_failure
         vector[int64_t] phase_peaks
@@ -129,6 +132,14 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         int64_t bytes
         int path, device
 
+    cdef struct PinnedReport:
+        int path
+        int64_t net, at_peak, requested
+
+    cdef struct OutsideReport:
+        int path, device
+        int64_t net
+
     cdef struct Report:
         vector[DeviceReport] devices
         vector[LineReport] lines
@@ -139,7 +150,9 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         vector[GraphReport] graphs
         vector[LandmarkReport] landmarks
         int64_t turns, backwards
-        bool saw_uncached, saw_fault, saw_miscount
+        bool saw_uncached, saw_fault, saw_miscount, saw_unknown_pinned
+        vector[PinnedReport] pinned
+        vector[OutsideReport] outside
 
     bool abridge(Report& report, size_t most_owners) except +
 
@@ -225,8 +238,25 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         void label(Ledger& ledger, const vector[Label]& labels) except +
         void adopt_frame(uint64_t thread_id, Function* function, int line) except +
         void note(Function* function, CodeEventKind kind, int line) except +
-        vector[int64_t] allocated_by_device() except +
+        vector[LmpTotals] totals_by_device() except +
+        bool watch_pinned(const LmpProbe* probe)
+        void start_watching_outside(bool is_watching) except +
+        void end_stretch(const void* code, int line) except +
+        int outside_doubts()
         void check_caching()
+
+
+cdef extern from "ledger/driver.h" namespace "lmp":
+    cdef struct CardUse:
+        int64_t used, own
+        int processes
+
+    cdef cppclass Driver:
+        @staticmethod
+        Driver& of_this_process()
+        void note_earlier_processes() except +
+        vector[int] devices_with_context() except +
+        CardUse use_of(int device, int64_t reserved) except + nogil
 
 
 cdef extern from "frameobject.h":

@@ -53,8 +53,9 @@ def set_operator_probe(uintptr_t address, is_alone):
 
 
 cdef int update_operator_probe() except -1:
-    global probing_operators
-    if probing_operators == (operator_probe != NULL and len(explaining) > 0):
+    global probing_operators, is_explaining
+    is_explaining = len(explaining) > 0
+    if probing_operators == (operator_probe != NULL and is_explaining):
         return 0
     probing_operators = not probing_operators
     if probing_operators:
@@ -77,6 +78,6 @@ def watch_backward_through(method):
     return watch_engine(method)
 
 
-def allocated_by_device():
-    """Straight from the allocator, since a test may have replaced torch's Python functions."""
-    return recorder.allocated_by_device()
+def watch_pinned(uintptr_t address):
+    """Takes the probe's table. False if this torch has no allocator of pinned memory."""
+    return recorder.watch_pinned(<LmpProbe*>address)

@@ -56,6 +56,7 @@ include "_settrace.pxi"
 include "_listening.pxi"
 include "_raising.pxi"
 include "_heap.pxi"
+include "_cards.pxi"
 
 
 @cython.final
@@ -154,6 +155,8 @@ cdef class Tracer:
             return
         self.labeller = labeller
         start_listening()
+        if self.module_ledger:
+            recorder.start_watching_outside(is_explaining)
         recorder.switch_on(self.ledger[0])
         self.is_on = True
         tracers_on.append(self)

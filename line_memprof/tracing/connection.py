@@ -54,6 +54,7 @@ class Connection:
         self._problem: str | None = None
         self.on_cuda_start: list[Callable[[], None]] = []
         self.has_watched_code = False  # by any profiler
+        self.sees_pinned = False
         self._operators_loaded = False
         self._explain_problem: str | None = None
         self._wanted = self._explanations_wanted = False
@@ -77,6 +78,7 @@ class Connection:
             probe = load_table(ALLOCATOR_PROBE, "line_memprof_probe")
             if not _tracer.watch_backward_through(internals.RUN_BACKWARD.require()):
                 internals.RUN_BACKWARD.lose()
+            self.sees_pinned = _tracer.watch_pinned(probe)
             known_code.assign_roles(torch)
             _tracer.watch_errors_of(torch.OutOfMemoryError)
             if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
@@ -102,6 +104,7 @@ class Connection:
 
     def _attach(self, probe: int) -> None:
         self.access = Access(_tracer.attach_probe(probe))
+        _tracer.note_earlier_processes()
         for callback in self.on_cuda_start:
             callback()
         if self.access is Access.NOTHING:

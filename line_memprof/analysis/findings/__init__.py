@@ -12,6 +12,7 @@ from line_memprof.analysis.findings import (
     known_blocks,
     logits,
     optimizer,
+    pinned_rounding,
     reserve,
     unused_graph,
     upcast,
@@ -23,7 +24,7 @@ from line_memprof.data.recording import Recording
 
 _KINDS = (
     *(fragmentation, growth, cycle, unused_graph, idle, wrong_device, known_blocks, upcast, reserve),
-    *(attention, logits, activations, optimizer),
+    *(attention, logits, activations, optimizer, pinned_rounding),
 )
 
 
@@ -42,7 +43,7 @@ def find_all(recording: Recording) -> list[Finding]:
     return list(unique.values())
 
 
-def _rank(finding: Finding) -> tuple[bool, bool, int]:
+def _rank(finding: Finding) -> tuple[bool, bool, bool, int]:
     # Outgrown segments are often only a symptom of another finding.
     is_symptom = isinstance(finding, Reserve) and finding.remedy is Remedy.EXPAND_SEGMENTS
-    return not finding.is_mistake, is_symptom, -finding.bytes
+    return not finding.is_mistake, finding.device == "host", is_symptom, -finding.bytes

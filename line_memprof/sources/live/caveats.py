@@ -17,6 +17,24 @@ _FLAGS = {
     "Set the allocator's options before the program starts, not while it runs.",
 }
 NO_EVENT_FOR_FAILURE = "CUDA ran out of memory, but the allocator reported no event, so the holders are not known."
+UNKNOWN_PINNED = "Pinned host memory was not measured, since this torch lays it out differently. Upgrade line_memprof."
+_FROM_CARD_TOTALS, _DRIVER_SILENT = 1, 2  # OutsideDoubt in csrc/ledger/outside.h
+
+
+def knows_outside() -> bool:
+    return not _tracer.outside_doubts() & _DRIVER_SILENT
+
+
+def of_outside() -> list[str]:
+    if not knows_outside():
+        return [
+            "Memory outside the allocator is on no line, since NVML did not answer. "
+            "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES."
+        ]
+    return [
+        "The driver did not say which memory is this process's, so the lines' bytes outside the allocator may include "
+        "what other processes took meanwhile. Run alone on the card, or in a container with --pid=host."
+    ] * bool(_tracer.outside_doubts() & _FROM_CARD_TOTALS)
 
 
 def of_tracing(watchlist: Watchlist, report: LedgerStruct) -> list[str]:

@@ -9,8 +9,8 @@ from datetime import datetime, timezone
 
 from line_memprof import origins
 from line_memprof.data import places
-from line_memprof.data.schema import Footprint, Run
-from line_memprof.sources.live import devices
+from line_memprof.data.schema import Footprint, IdleCard, Run
+from line_memprof.sources.live import devices, host
 from line_memprof.tracing import _tracer
 from line_memprof.version import __version__
 
@@ -26,10 +26,17 @@ class Course:
         self._tracer = tracer
         self._ending = "exit"
         self._started = self._stopped = time.time()
-        self._footprints: dict[int, Footprint] = {}  # kept while off, so that a profile does not change
+        self._monotonic_start = time.monotonic()
+        self.interval: float | None = None
+        self.recent_footprints: dict[int, Footprint] = {}  # for a profile that may not ask the driver
+        # These are kept while off, so that a profile does not change.
+        self._footprints: dict[int, Footprint] = {}
+        self._idle_cards: dict[str, IdleCard] | None = None
+        self._peak_rss: int | None = None
 
     def note_start(self) -> None:
         self.fatal_failure, self._ending, self._footprints = None, "exit", {}
+        self._idle_cards = self._peak_rss = None
 
     def note_stop(self) -> None:
         self._stopped = time.time()
@@ -54,16 +61,33 @@ class Course:
 
     def footprint(self, device: int, *, may_ask: bool) -> Footprint | None:
         if self._tracer.is_on:
-            return devices.footprint(device) if may_ask else None
+            return devices.footprint(device) if may_ask else self.recent_footprints.get(device)
         if may_ask and device not in self._footprints and (found := devices.footprint(device)):
             self._footprints[device] = found
         return self._footprints.get(device)
 
-    def describe(self, used_devices: list[int]) -> Run:
+    def peak_rss(self) -> int:
+        if self._tracer.is_on:
+            return host.peak_rss()
+        self._peak_rss = self._peak_rss or host.peak_rss()
+        return self._peak_rss
+
+    def seconds_at(self, monotonic: float) -> float:
+        return round(max(monotonic - self._monotonic_start, 0), 3)
+
+    def _find_idle_cards(self, used_devices: list[int], may_ask: bool) -> dict[str, IdleCard]:
+        if self._tracer.is_on:
+            return devices.idle_cards(used_devices) if may_ask else {}
+        if may_ask and self._idle_cards is None:
+            self._idle_cards = devices.idle_cards(used_devices)
+        return self._idle_cards or {}
+
+    def describe(self, used_devices: list[int], *, may_ask: bool) -> Run:
         torch, is_on = getattr(sys.modules.get("torch"), "version", None), self._tracer.is_on
-        return {
+        run: Run = {
             "id": self.id,
             "pid": os.getpid(),
+            "hostname": os.uname().nodename,
             "command": list(map(str, self.command)),
             "is_program": self._is_program(),
             "folder": places.base_folder(),
@@ -79,6 +103,11 @@ class Course:
             },
             "cards": {f"cuda:{device}": card for device in used_devices if (card := devices.card(device))},
         }
+        if idle_cards := self._find_idle_cards(used_devices, may_ask):
+            run["idle_cards"] = idle_cards
+        if self.interval:
+            run["interval"] = self.interval
+        return run
 
     def _is_program(self) -> bool:
         first = self.command[0] if self.command else ""

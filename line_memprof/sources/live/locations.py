@@ -125,6 +125,7 @@ def _lines_that_own_or_lead_to_bytes(report: LedgerStruct) -> set[int]:
     """A line can record an autograd node, or be the one to edit, with no event of its own."""
     paths = report["paths"]
     wanted: set[int] = {one["path"] for one in report["landmarks"] if one["origin"] in _EDITABLE}
+    wanted |= {one["path"] for one in report["pinned"] + report["outside"]}
     for index in reversed(range(1, len(paths))):
         if index in wanted or any(one["backward"] or one["live"] or one["at_peak"] for one in paths[index]["owned"]):
             wanted |= {index, paths[index]["parent"]}

@@ -5,8 +5,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from line_memprof import dry_run, internals
-from line_memprof.data.blocks import Origin
-from line_memprof.data.recording import DeviceHistory, Failure, Holding, Moment, Path, Pin, Recording, Trend
+from line_memprof.data.blocks import PHASES, Origin
+from line_memprof.data.recording import (
+    DeviceHistory,
+    Failure,
+    Holding,
+    Moment,
+    Path,
+    Pin,
+    PinnedHost,
+    Recording,
+    Time,
+    Trend,
+)
 from line_memprof.sources.live import caveats, census, devices
 from line_memprof.sources.live.course import Course
 from line_memprof.sources.live.labeller import Labeller
@@ -33,6 +44,7 @@ def record(
     named = [index for index, code in list(watchlist.codes.items()) if code.named]
     report = tracer.report(named, effort.most_owners)
     locations = Locations(report, dict(watchlist.codes), watchlist.follower)
+    knows_pinned = connection.sees_pinned and not report["saw_unknown_pinned"]
 
     recording = Recording(
         functions=list(locations.functions.values()),
@@ -40,10 +52,14 @@ def record(
         paths=_paths(report, locations),
         failures=[_failure(one, report, course.fatal_failure) for one in report["failures"]],
         modules=(observer.modules() if has_events else []) if observer else None,
-        run=course.describe([one["device"] for one in report["devices"]]),
+        run=course.describe([one["device"] for one in report["devices"]], may_ask=effort.asks_driver),
         has_blocks=connection.access is not Access.TOTALS,
         explain=observer is not None,
         has_operators=observer is not None and connection.explains,
+        has_outside=observer is not None and has_events and caveats.knows_outside(),
+        pinned=[PinnedHost(**one) for one in report["pinned"]] if knows_pinned else None,
+        can_limit_rounding=internals.can_limit_pinned_rounding(),
+        peak_rss=course.peak_rss(),
         dry_run=dry_run.is_active(),
         graphs=census.graphs(report),
         landmarks=census.landmarks(report),
@@ -54,14 +70,15 @@ def record(
         is_one_of_several=course.is_one_of_several,
     )
     for device in report["devices"]:
-        history = recording.devices[device_name(device)] = _history(device, recording, locations)
+        history = recording.devices[device_name(device)] = _history(device, recording, locations, course)
         history.footprint = course.footprint(device["device"], may_ask=effort.asks_driver)
 
     recording.measured, warnings = connection.assess(bool(report["devices"]), report["saw_uncached"], recording.explain)
     peaks = {device["device"]: device["peak"] for device in report["devices"]}
     doubts, recording.lower_bound = dry_run.assess(watchlist.created, peaks)
     warnings += caveats.of_tracing(watchlist, report) + labeller.warnings
-    warnings += course.notices
+    warnings += course.notices + caveats.of_outside() * (recording.explain and has_events)
+    warnings += [caveats.UNKNOWN_PINNED] * report["saw_unknown_pinned"]
     warnings += [caveats.NO_EVENT_FOR_FAILURE] * (course.fatal_failure == 0)
     warnings += caveats.of_targets(watchlist, report) + caveats.of_compiling(watchlist.follower) + doubts
     recording.warnings = warnings + [one for one in internals.warnings() if one not in " ".join(warnings)]
@@ -92,10 +109,12 @@ def _paths(report: LedgerStruct, locations: Locations) -> list[Path]:
     for one in report["growth"]:
         holding = paths[one["path"]].holdings.setdefault(device_name(one), Holding(is_model=one["is_model"]))
         holding.trend = Trend(**one["growth"], origin=Origin(one["origin"]), in_module=one["in_module"])
+    for one in report["outside"]:
+        paths[one["path"]].holdings.setdefault(device_name(one), Holding()).outside += one["net"]
     return paths
 
 
-def _history(device: LedgerStruct, recording: Recording, locations: Locations) -> DeviceHistory:
+def _history(device: LedgerStruct, recording: Recording, locations: Locations, course: Course) -> DeviceHistory:
     if not recording.has_blocks:
         return DeviceHistory(device["start"], device["end"])
     return DeviceHistory(
@@ -105,9 +124,16 @@ def _history(device: LedgerStruct, recording: Recording, locations: Locations) -
         peak_reserved=device["peak_reserved"],
         events=device["events"],
         timeline=[
-            Moment(point["event"], point["allocated"], point["reserved"], locations.by_line_id.get(point["line"]))
+            Moment(
+                point["event"],
+                point["allocated"],
+                point["reserved"],
+                locations.by_line_id.get(point["line"]),
+                Time(course.seconds_at(point["seconds"]), point["steps"], PHASES[point["phase"]]),
+            )
             for point in device["timeline"]
         ],
+        events_per_stretch=device["events_per_stretch"],
         at_peak=census.census(device["at_peak"]),
         phases=census.phases(device),
         reserve=census.reserve(device),
