@@ -14,40 +14,29 @@ from pathlib import Path
 
 SECONDS = 20
 
-TRAINING = f"""
+# It trains, and then generates, where the host sets the pace and any pause shows.
+TRANSFORMERS_JOB = f"""
 import statistics, time, torch, transformers
-config = transformers.LlamaConfig(
-    hidden_size=512, intermediate_size=1024, num_hidden_layers=12, num_attention_heads=8, vocab_size=8000
-)
+torch.set_num_threads(1)
+config = transformers.LlamaConfig(hidden_size=512, intermediate_size=1024, num_hidden_layers=12, num_attention_heads=8)
 with torch.device("cuda"):
     model, tokens = transformers.LlamaForCausalLM(config), torch.zeros(4, 256, dtype=torch.long)
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-beats, steps = [], []
-
-def beat(*_):
-    beats.append(time.perf_counter())
-
-for module in model.modules():
-    module.register_forward_pre_hook(beat)
-for weight in model.parameters():
-    weight.register_post_accumulate_grad_hook(beat)
-
-def step():
+for _ in range(5):
     model(tokens, labels=tokens).loss.backward()
     optimizer.step()
     optimizer.zero_grad()
-    steps.append(time.perf_counter())
-
-for _ in range(30):
-    step()
-del beats[:], steps[:]
+beats, passes = [], []
+for module in model.modules():
+    module.register_forward_pre_hook(lambda *_: beats.append(time.perf_counter()))
+model.register_forward_pre_hook(lambda *_: passes.append(time.perf_counter()))
 end = time.perf_counter() + {SECONDS}
 while time.perf_counter() < end:
-    step()
-pauses, lengths = ([1000 * (late - early) for early, late in zip(one, one[1:])] for one in (beats, steps))
+    model.generate(tokens[:1, :8], max_new_tokens=16, min_new_tokens=16, pad_token_id=1)
+pauses, lengths = ([1000 * (late - early) for early, late in zip(one, one[1:])] for one in (beats, passes))
 print(
-    f"longest pause {{max(pauses):.0f}} ms; steps of {{statistics.median(lengths):.0f}} ms,",
-    f"{{statistics.mean(lengths):.0f}} on average and {{max(lengths):.0f}} at most",
+    f"longest pause {{max(pauses):.0f}} ms; a forward pass takes {{statistics.mean(lengths):.1f}} ms on average",
+    f"and {{max(lengths):.0f}} at most",
 )
 """
 
@@ -68,7 +57,7 @@ def memprof(folder: Path, *arguments: str) -> str:
 
 
 def pause(folder: Path) -> None:
-    (folder / "train.py").write_text(TRAINING)
+    (folder / "train.py").write_text(TRANSFORMERS_JOB)
     print("no saves:", memprof(folder, "train.py"))
     print("-i 2:    ", memprof(folder, "-i", "2", "train.py"))
 

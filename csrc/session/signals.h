@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -83,6 +84,12 @@ static void wait_until_caught(void) {
 static void sleep_for(double seconds) {
   struct timespec left = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
   while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+}
+
+// In nanoseconds, or 0 if there is no such file.
+static long long touched_at(const char* path) {
+  struct stat status;
+  return stat(path, &status) == 0 ? status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec : 0;
 }
 
 static int start_deaf_thread(void* (*run)(void*), void* argument) {

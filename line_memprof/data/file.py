@@ -16,7 +16,7 @@ LARGEST_FILE = 256 * 10**6
 
 
 def save(profile: ProfileData, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, json.dumps(profile.document, separators=(",", ":")).encode() + b"\n")
+    write_atomically(path, json.dumps(profile.document, separators=(",", ":"), check_circular=False).encode() + b"\n")
 
 
 def read(stream: IO[bytes], path: str | os.PathLike[str]) -> Document:

@@ -4,6 +4,9 @@
 It uses no file descriptor, since a program may close them all. Its threads and its sleep are the system's own, since
 gevent replaces Python's.
 """
+import os
+
+cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
 
@@ -14,6 +17,7 @@ cdef extern from "session/signals.h":
     void end_by(int number)
     void wait_until_caught() nogil
     void sleep_for(double seconds) nogil
+    long long touched_at(const char* path) nogil
     int start_deaf_thread(void* (*run)(void*) noexcept nogil, void* argument)
 
 
@@ -48,6 +52,28 @@ def wait():
 def sleep(double seconds):
     with nogil:
         sleep_for(seconds)
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Touches:
+    """Those of one file, from now on. It need not exist yet."""
+
+    cdef bytes path
+    cdef long long latest
+
+    def __cinit__(self, path):
+        self.path = os.fsencode(path)
+        self.latest = touched_at(self.path)
+
+    def wait(self, double seconds_between_looks):
+        cdef const char* path = self.path
+        cdef long long found = 0
+        with nogil:
+            while found == 0 or found == self.latest:
+                sleep_for(seconds_between_looks)
+                found = touched_at(path)
+        self.latest = found
 
 
 cdef void call_and_release(void* job) noexcept with gil:

@@ -8,6 +8,8 @@ import re
 
 from line_memprof.errors import MemprofError
 
+_TAGS = r"(\.(rank|pid|requeue|restart)\d+)+"
+
 
 def tagged(output: str, tag: str | None) -> str:
     if tag is None or (os.path.exists(output) and not os.path.isfile(output)):
@@ -16,10 +18,20 @@ def tagged(output: str, tag: str | None) -> str:
     return f"{stem}.{tag}{suffix}"
 
 
+def untagged(path: str) -> str:
+    """The job's `output`, from the file of one of its processes."""
+    return re.sub(rf"{_TAGS}(?=(\.[^./]*)?$)", "", path, count=1)
+
+
+def request_file(output: str) -> str | None:
+    """Touching it asks every process of the job for a save. None for an output such as /dev/null."""
+    return None if os.path.exists(output) and not os.path.isfile(output) else f"{untagged(output)}.request"
+
+
 def siblings(output: str) -> list[str]:
     """The ranks' and children's files beside `output`, whichever run saved them."""
     stem, suffix = os.path.splitext(os.path.basename(output))
-    pattern = re.compile(rf"{re.escape(stem)}(\.(rank|pid|requeue|restart)\d+)+{re.escape(suffix)}")
+    pattern = re.compile(f"{re.escape(stem)}{_TAGS}{re.escape(suffix)}")
     try:
         names = os.listdir(os.path.dirname(output))
     except OSError:

@@ -8,6 +8,7 @@ import builtins
 import contextlib
 import dataclasses
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -22,11 +23,13 @@ from line_memprof.data.file import save
 from line_memprof.errors import did_you_mean, say
 from line_memprof.import_hook import when_imported
 from line_memprof.inheritance import RUN_VARIABLE
-from line_memprof.session import _signals, outputs, ranks, steps
+from line_memprof.session import outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
 from line_memprof.session.decorator import follow_line_profilers_marks, profile
 from line_memprof.session.endings import Endings
+from line_memprof.session.interim import InterimSaves
 from line_memprof.session.settings import LateTarget, Settings, default_output
+from line_memprof.sources.live import devices
 from line_memprof.sources.live.recording import Effort
 from line_memprof.tracing.connection import connection
 
@@ -49,11 +52,13 @@ class Session:
         self._is_child = is_child
         self.profiler.course.id = settings.run_id
         self.profiler.course.is_whole_program = True
+        self.profiler.course.interval = settings.interval
         self._rank = ranks.launcher_rank(settings.parents_launch)
         self._saved_to: str | None = None
         self._stopped = False
         self._lock = _new_lock()
         self._endings = Endings(self._finish_abruptly, self.profiler.note_ending)
+        self._interim = InterimSaves(self._save_while_running)
 
         os.environ[RUN_VARIABLE] = dataclasses.replace(settings, parents_launch=ranks.variables()).to_json()
         if settings.builtin:
@@ -70,9 +75,9 @@ class Session:
         os.register_at_fork(after_in_child=self._continue_in_child)
         self._watch_process()
         if connection.cuda_started:
-            self._endings.watch_from_thread()
+            self._start_threads()
         else:
-            connection.on_cuda_start.append(self._endings.watch_from_thread)
+            connection.on_cuda_start.append(self._start_threads)
         self.profiler.enable()
 
     @classmethod
@@ -124,7 +129,12 @@ class Session:
     def _watch_process(self) -> None:
         self._endings.intercept_signals()
         if self.settings.interval:
-            _signals.start_thread(functools.partial(self._save_at_intervals, self.settings.interval))
+            self._interim.start_at_intervals(self.settings.interval)
+
+    def _start_threads(self) -> None:
+        """Once CUDA has started its own. Until then, a program may count on having none."""
+        self._endings.watch_from_thread()
+        self._interim.start_on_request(self.settings.output)
 
     def _continue_in_child(self) -> None:
         self._lock = _new_lock()
@@ -140,12 +150,17 @@ class Session:
         self._endings.release_signals()
         self.profiler.watchlist.tracer.switch_off()  # not `disable`, which may search a forked child's whole heap
 
-    def _save_at_intervals(self, seconds: float) -> None:
-        while not self._stopped:
-            _signals.sleep(seconds)
-            with self._lock, contextlib.suppress(OSError):  # a lasting failure is reported at the end
-                if not self._stopped and self._deserves_file(stats := self.profiler.get_stats(quick=True)):
+    def _save_while_running(self) -> bool:
+        if self._stopped:
+            return False
+        footprints = devices.footprints_of_running_program()  # without the lock, which a stuck driver must not keep
+        with self._lock, contextlib.suppress(OSError):  # a lasting failure is reported at the end
+            if not self._stopped:
+                self.profiler.course.is_one_of_several = self.output != self.settings.output
+                stats = self.profiler.take(Effort(searches_heap=False, asks_driver=False, footprints=footprints))
+                if self._deserves_file(stats):
                     self._save(stats)
+        return True
 
     def _children_files(self) -> list[str]:
         if self._is_child:
@@ -182,11 +197,15 @@ class Session:
         with self._lock:
             if self._stopped:
                 return
+            was_collecting = gc.isenabled()
+            gc.disable()  # a profile has no cycles, and looking for them in a large one takes longer than making it
             try:
                 self._finish()
             except Exception as error:
                 say(f"Could not finish the profile: {error!r}")
             finally:
+                if was_collecting:
+                    gc.enable()
                 self._stop()
                 then()
                 self._endings.end_if_signalled()

@@ -28,7 +28,6 @@ class Course:
         self._started = self._stopped = time.time()
         self._monotonic_start = time.monotonic()
         self.interval: float | None = None
-        self.recent_footprints: dict[int, Footprint] = {}  # for a profile that may not ask the driver
         # These are kept while off, so that a profile does not change.
         self._footprints: dict[int, Footprint] = {}
         self._idle_cards: dict[str, IdleCard] | None = None
@@ -61,7 +60,7 @@ class Course:
 
     def footprint(self, device: int, *, may_ask: bool) -> Footprint | None:
         if self._tracer.is_on:
-            return devices.footprint(device) if may_ask else self.recent_footprints.get(device)
+            return devices.footprint(device) if may_ask else None
         if may_ask and device not in self._footprints and (found := devices.footprint(device)):
             self._footprints[device] = found
         return self._footprints.get(device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 from types import CodeType
 
@@ -15,6 +16,7 @@ from line_memprof.tracing.watchlist import WatchedCode
 class Lister:
     def __init__(self) -> None:
         self._names: dict[str, dict[tuple[str, int], str]] = {}
+        self._is_library = functools.cache(origins.is_library)  # it asks the file system
 
     def describe(self, watched: WatchedCode, lines_run: set[int]) -> Function:
         code = watched.code
@@ -34,7 +36,7 @@ class Lister:
             "first_line": code.co_firstlineno,
             "source_start": start,
             "source": [line.rstrip("\r\n") for line in source[start - 1 : end]],
-            "library": origins.is_library(watched.file),
+            "library": self._is_library(watched.file),
             "compiled": False,
         }
 

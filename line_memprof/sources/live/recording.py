@@ -18,6 +18,7 @@ from line_memprof.data.recording import (
     Time,
     Trend,
 )
+from line_memprof.data.schema import Footprint
 from line_memprof.sources.live import caveats, census, devices
 from line_memprof.sources.live.course import Course
 from line_memprof.sources.live.labeller import Labeller
@@ -33,6 +34,7 @@ class Effort(NamedTuple):
     searches_heap: bool = True
     asks_driver: bool = True
     most_owners: int | None = None  # a profile with more lines than this is cut down to its largest owners
+    footprints: dict[int, Footprint] | None = None  # that are known already, by device
 
 
 def record(
@@ -71,7 +73,8 @@ def record(
     )
     for device in report["devices"]:
         history = recording.devices[device_name(device)] = _history(device, recording, locations, course)
-        history.footprint = course.footprint(device["device"], may_ask=effort.asks_driver)
+        known = (effort.footprints or {}).get(device["device"])
+        history.footprint = known or course.footprint(device["device"], may_ask=effort.asks_driver)
 
     recording.measured, warnings = connection.assess(bool(report["devices"]), report["saw_uncached"], recording.explain)
     peaks = {device["device"]: device["peak"] for device in report["devices"]}
