@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 # Control characters other than tab, and the marks that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_CLEAR, _NO_WRAPPING, _WRAPPING = "\x1b[H\x1b[J", "\x1b[?7l", "\x1b[?7h"
 
 
 def inert(text: str) -> str:
@@ -28,8 +29,8 @@ class Terminal:
     def __init__(self, stream: IO[str] | None = None) -> None:
         self._stream = sys.stdout if stream is None else stream
         self._encoding = getattr(self._stream, "encoding", None) or "utf-8"
-        is_terminal = getattr(self._stream, "isatty", bool)()
-        self._colour = is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self.can_redraw = getattr(self._stream, "isatty", bool)() and os.environ.get("TERM") != "dumb"
+        self._colour = self.can_redraw and not os.environ.get("NO_COLOR")
 
     def line(self, *parts: str | Styled) -> None:
         text = "".join(map(self._render, parts)).rstrip(" ")
@@ -40,12 +41,16 @@ class Terminal:
             self.line(*row)
 
     @contextmanager
-    def at_once(self) -> Iterator[Terminal]:
-        """Gathers lines into a single write."""
+    def at_once(self, *, as_screen: bool = False) -> Iterator[Terminal]:
+        """Gathers lines into a single write. A screen replaces what the terminal shows, and is cut to its size."""
         stream, self._stream = self._stream, io.StringIO()
         try:
             yield self
-            stream.write(self._stream.getvalue())
+            text = self._stream.getvalue()
+            if as_screen:
+                height = os.get_terminal_size(stream.fileno()).lines or 24
+                text = _CLEAR + _NO_WRAPPING + "".join(text.splitlines(keepends=True)[: height - 1]) + _WRAPPING
+            stream.write(text)
             stream.flush()
         finally:
             self._stream = stream

@@ -10,7 +10,7 @@ import sys
 from line_memprof.errors import MemprofError, say
 
 SUBCOMMANDS = ("view", "diff", "doctor")
-_LATER_SUBCOMMANDS = ("fit", "advise")  # a script of such a name ran before they existed, so it still does
+_LATER_SUBCOMMANDS = ("fit", "advise", "watch")  # a script of such a name ran before they existed, so it still does
 _PICKLE = b"\x80"  # how a snapshot begins
 _TAKE_A_VALUE = re.compile(r"-[a-z]*[ou]|--outfile|--output|--unit")
 

@@ -31,6 +31,7 @@ from line_memprof.version import __version__
 _OTHER_COMMANDS = """other commands:
   memprof fit PROGRAM     find what it needs, its largest batch or its fewest GPUs
   memprof advise PROGRAM  find edits that make it fit, and prove them
+  memprof watch FILE      follow a job that is still running
   memprof view FILE...    show saved profiles
   memprof diff OLD NEW    show what a change did to the peak
   memprof doctor          compile the native parts and check them"""

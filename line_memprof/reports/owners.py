@@ -1,9 +1,9 @@
-"""Who owns a device's peak."""
+"""Who owns a device's peak, or what is live."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from line_memprof.data.places import LineKey, line_key
 from line_memprof.data.profile import ProfileData, passes_blame
@@ -18,6 +18,14 @@ class Owner(NamedTuple):
 
 
 def peak_owners(profile: ProfileData, device: str) -> list[Owner]:
+    return _owners(profile, device, "at_peak")
+
+
+def live_owners(profile: ProfileData, device: str) -> list[Owner]:
+    return _owners(profile, device, "live")
+
+
+def _owners(profile: ProfileData, device: str, field: Literal["at_peak", "live"]) -> list[Owner]:
     """Largest first."""
     document = profile.document
     indirect = {(one["file"], one["name"]) for one in document["functions"] if passes_blame(one)}
@@ -28,12 +36,12 @@ def peak_owners(profile: ProfileData, device: str) -> list[Owner]:
         inherited = None if path["parent"] is None else user_line[path["parent"]]
         is_indirect = (path["file"], path["function"]) in indirect
         user_line.append(inherited if is_indirect else line_key(path))
-        if is_indirect and inherited and device in path["at_peak"]:
-            led_by[line_key(path)][inherited] += path["at_peak"][device]
+        if is_indirect and inherited and device in path[field]:
+            led_by[line_key(path)][inherited] += path[field][device]
 
     owners = []
     for line in document["lines"]:
-        if owned := columns.value(line, device, "at_peak"):
+        if owned := columns.value(line, device, field):
             leaders = led_by.get(line_key(line))
             owners.append(Owner(line, owned, lines.get(leaders.most_common(1)[0][0]) if leaders else None))
     return sorted(owners, key=lambda owner: -owner.bytes)

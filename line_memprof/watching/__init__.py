@@ -1,0 +1,1 @@
+"""Following a running job through the profiles that it saves."""
