@@ -70,6 +70,8 @@ def at_exit(folder: Path, count: int = 100_000) -> None:
     for number in range(count // per_file):
         (folder / f"part{number}.py").write_text("import torch\n\n" + "".join(map(function.format, range(per_file))))
     (folder / "many.py").write_text(MANY_FUNCTIONS.format(files=count // per_file, per_file=per_file))
+    plain = subprocess.run([sys.executable, "many.py"], cwd=folder, check=True, stdout=subprocess.PIPE, text=True)
+    print(f"With no profiler, Python takes {time.time() - float(plain.stdout.split()[0]):.1f} s to exit.")
     ended, resident = map(float, memprof(folder, "many.py").split())
     seconds = time.time() - ended
     added = 1024 * (resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss - resident)

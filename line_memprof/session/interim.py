@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from line_memprof.session import _signals, outputs
 
 _SECONDS_BETWEEN_LOOKS = 0.5
+_SWITCH_INTERVAL = 0.00005
+_UNREACHABLE_THRESHOLD = 2**30
 
 
 class InterimSaves:
@@ -29,3 +34,23 @@ class InterimSaves:
         wait()
         while self._save():
             wait()
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """Keeps a save from stalling the program. A setting that the program changes meanwhile stays as it set it.
+
+    Each of torch's operators lets go of the GIL, and would then wait 5 ms to get it back from us. And the objects that
+    we make would set off the cycle collector, which stops a large program for hundreds of milliseconds.
+    """
+    interval, (threshold, *_) = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(min(interval, _SWITCH_INTERVAL))
+    our_interval = sys.getswitchinterval()
+    gc.set_threshold(threshold and _UNREACHABLE_THRESHOLD)
+    try:
+        yield
+    finally:
+        if gc.get_threshold()[0] == _UNREACHABLE_THRESHOLD:
+            gc.set_threshold(threshold)
+        if sys.getswitchinterval() == our_interval:
+            sys.setswitchinterval(interval + 1e-7)  # Python cuts it down to whole microseconds

@@ -27,7 +27,7 @@ from line_memprof.session import outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
 from line_memprof.session.decorator import follow_line_profilers_marks, profile
 from line_memprof.session.endings import Endings
-from line_memprof.session.interim import InterimSaves
+from line_memprof.session.interim import InterimSaves, giving_way
 from line_memprof.session.settings import LateTarget, Settings, default_output
 from line_memprof.sources.live import devices
 from line_memprof.sources.live.recording import Effort
@@ -156,11 +156,14 @@ class Session:
         footprints = devices.footprints_of_running_program()  # without the lock, which a stuck driver must not keep
         with self._lock, contextlib.suppress(OSError):  # a lasting failure is reported at the end
             if not self._stopped:
-                self.profiler.course.is_one_of_several = self.output != self.settings.output
-                stats = self.profiler.take(Effort(searches_heap=False, asks_driver=False, footprints=footprints))
-                if self._deserves_file(stats):
-                    self._save(stats)
+                with giving_way():
+                    self._take_and_save(Effort(searches_heap=False, asks_driver=False, footprints=footprints))
         return True
+
+    def _take_and_save(self, effort: Effort) -> None:
+        self.profiler.course.is_one_of_several = self.output != self.settings.output
+        if self._deserves_file(stats := self.profiler.take(effort)):
+            self._save(stats)
 
     def _children_files(self) -> list[str]:
         if self._is_child:

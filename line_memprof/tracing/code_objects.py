@@ -14,7 +14,7 @@ from typing import Any
 from line_memprof import internals
 
 _MOST_WRAPPERS = 100
-_START_AND_END = operator.itemgetter(0, 1)
+_END = operator.itemgetter(1)
 
 
 def functions_behind(target: Any, depth: int = 0) -> list[FunctionType]:
@@ -102,11 +102,12 @@ def line_numbers(code: CodeType) -> set[int]:
 
 def last_line(code: CodeType, starting_on: set[int] | None = None) -> int:
     """Where the code ends, or where those of its statements end that start on the given lines."""
-    if hasattr(code, "co_positions"):
-        spans = set(map(_START_AND_END, code.co_positions()))
+    if not hasattr(code, "co_positions"):
+        ends = [number for number in line_numbers(code) if starting_on is None or number in starting_on]
+    elif starting_on is None:
+        ends = list(filter(None, map(_END, code.co_positions())))
     else:
-        spans = {(number, number) for number in line_numbers(code)}
-    ends = [end for start, end in spans if start and end and (starting_on is None or start in starting_on)]
+        ends = [end for start, end, _, _ in code.co_positions() if end and start in starting_on]
     inner = [one for one in code.co_consts if isinstance(one, CodeType)]
     ends += [last_line(one) for one in inner if starting_on is None or one.co_firstlineno in starting_on]
     return max(ends, default=code.co_firstlineno)

@@ -22,7 +22,6 @@ class Job:
         self._leftovers: set[str] = set()  # files that have not changed since the first look
         self._has_looked = False
         self._requests = {Path(one) for one in map(outputs.request_file, self._paths) if one}
-        self._own_requests = {one for one in self._requests if not os.path.lexists(one)}
         self.has_saved = False
 
     def ask(self) -> None:
@@ -31,9 +30,10 @@ class Job:
                 request.touch()
 
     def close(self) -> None:
-        for request in self._own_requests:
+        for request in self._requests:
             with contextlib.suppress(OSError):
-                request.unlink()
+                if request.stat().st_size == 0:  # else it is someone's own file
+                    request.unlink()
 
     def look(self) -> bool:
         """Whether anything was saved since the last look."""

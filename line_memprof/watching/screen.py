@@ -56,9 +56,8 @@ def write(processes: dict[str, Process], states: dict[str, State], terminal: Ter
 def write_ending(processes: dict[str, Process], terminal: Terminal) -> None:
     paths = [short_path(path) for path in ranks.labels(list(processes))]
     command = shlex.join(["memprof", "view", "--summary", *paths[:_MOST_PROCESSES]])
-    terminal.line(
-        "The job has ended. See its peak with: ", Styled(command, "bold"), " ..." * bool(paths[_MOST_PROCESSES:])
-    )
+    command += " ..." * (len(paths) > _MOST_PROCESSES)
+    terminal.line("The job has ended. See its peak with: ", Styled(command, "bold"))
 
 
 def _device_urgency(process: Process, device: str) -> tuple[float, int]:

@@ -39,6 +39,8 @@ def scores(recording: Recording, worst: Worst) -> list[Blocks]:
     if recording.has_operators:
         shapes = _score_shapes(recording)
         return [one for one in worst.blocks if one.shape and _as_matrices(one.shape) in shapes]
+    if not any(map(_is_transformers_eager, recording.locations)):
+        return []
     inside = [one for one in worst.blocks if _is_transformers_eager(paths.locations_on(recording, one.path)[0])]
     largest = max((one.block_bytes for one in inside), default=0)
     # A half-precision copy is half as large. The rest, such as keys and the result, have to be much smaller.
@@ -47,7 +49,7 @@ def scores(recording: Recording, worst: Worst) -> list[Blocks]:
 
 
 def _is_transformers_eager(line: Location) -> bool:
-    return "/transformers/models/" in line.function["file"] and line.function["name"] == "eager_attention_forward"
+    return line.function["name"] == "eager_attention_forward" and "/transformers/models/" in line.function["file"]
 
 
 def _as_matrices(shape: list[int]) -> tuple[int, ...]:
