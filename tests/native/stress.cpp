@@ -28,6 +28,7 @@ struct Device {
 std::mutex gil;
 std::atomic<uint64_t> next_address{4096};
 void (*on_event)(const LmpEvent*);
+void (*on_pinned)(const LmpPinnedEvent*);
 thread_local std::vector<uint64_t> backward_numbers;
 
 const LmpProbe probe = {
@@ -44,6 +45,7 @@ const LmpProbe probe = {
     [] { return backward_numbers.empty() ? 0 : backward_numbers.back(); },
     [] { return LmpThreadMode{true, true}; },
     [] { return next_address.load(); },
+    [](void (*callback)(const LmpPinnedEvent*)) { return on_pinned = callback, true; },
 };
 
 struct Tensor {
@@ -122,6 +124,7 @@ class Program {
       else if (choice < 96 && fuel > 0) backward(fuel - 1);
       else if (choice == 96) run_out_of_memory();
       else if (choice == 97) switch_a_ledger();
+      else if (choice == 98) pin_and_release();
     }
     note(function, CodeEvent::kLeave, 0);
   }
@@ -189,6 +192,12 @@ class Program {
     tensors_.pop_back();
   }
 
+  void pin_and_release() {
+    const LmpPinnedEvent made{next_address += 1 << 24, 4096, 3000}, released{made.address, -made.bytes, 0};
+    on_pinned(&made);
+    on_pinned(&released);
+  }
+
   void run_out_of_memory() {
     const Tensor request{below(kDevices), 0, 0};
     std::unique_lock guard(devices[request.device].lock);
@@ -243,6 +252,7 @@ int main(int, char** arguments) {
   const uint64_t seed = std::atoi(arguments[1]);
   check_flat_map(seed);
   recorder.attach(&probe);
+  CHECK(recorder.watch_pinned(&probe));
   for (int index = 0; index < kLedgers; ++index) {
     for (Function*& function : functions[index]) function = ledgers[index].add_function(1, false);
     recorder.add(ledgers[index]);
@@ -268,7 +278,8 @@ int main(int, char** arguments) {
   // Function 0 is below every allocation, on its own thread or through backward().
   const Report report = recorder.report(ledgers[0]);
   check_ownership(report);
-  CHECK(report.devices.size() == kDevices && !report.failures.empty());
+  CHECK(report.devices.size() == kDevices && !report.failures.empty() && !report.pinned.empty());
+  for (const PinnedReport& pinned : report.pinned) CHECK(pinned.net == 0 && pinned.at_peak % 4096 == 0);
   for (const DeviceReport& device : report.devices) {
     int64_t allocated = 0, at_peak = 0;
     for (const LineReport& line : report.lines)
