@@ -121,10 +121,19 @@ class _Run:
                 raise MemprofError(
                     f"Unknown module {name}: {error}. {did_you_mean(name, module_names(None))}"
                 ) from None
-        source = statement if cell is None else f"%%memprof {line}".rstrip() + f"\n{cell}"
+        first_line = self._line_in_cell() if cell is None else 1
+        source = "\n" * (first_line - 1) + statement if cell is None else f"%%memprof {line}".rstrip() + f"\n{cell}"
         self.code = self._compile(source, is_cell=cell is not None)
         if cell is not None or self._profiler.watchlist.is_empty:
             self._profiler.watchlist.add_code(self.code, "<module>", None, named=True, source=source.split("\n"))
+            if first_line > 1:
+                self._profiler.watchlist.add_block(self.code, first_line)
+
+    def _line_in_cell(self) -> int:
+        frame = inspect.currentframe()
+        while frame and frame.f_globals is not self._shell.user_global_ns:
+            frame = frame.f_back
+        return frame.f_lineno if frame else 1
 
     def _evaluate(self, expression: str) -> Any:
         return eval(expression, self._shell.user_global_ns, self._locals)
@@ -143,10 +152,10 @@ class _Run:
 
     def _compile(self, source: str, *, is_cell: bool) -> CodeType:
         # The magic's line and blank lines stay as comments, so that line numbers are the cell's own.
-        header = re.match(r".*\n(?:[ \t]*\n)*", source) if is_cell else None
+        header = re.match(r".*\n(?:[ \t]*\n)*" if is_cell else r"\n*", source)
         skipped = header[0] if header else ""
         python = "#\n" * skipped.count("\n") + self._shell.transform_cell(source[len(skipped) :])
-        filename = self._shell.compile.cache(python, self._shell.execution_count, raw_code=source)
+        filename = self._shell.compile.cache(python, self._shell.displayhook.prompt_count, raw_code=source)
         tree = self._shell.transform_ast(self._shell.compile.ast_parse(python, filename))
         if is_cell and tree.body and isinstance(last := tree.body[-1], ast.Expr) and not source.rstrip().endswith(";"):
             tree.body[-1] = ast.copy_location(ast.Assign([ast.Name(_LAST_VALUE, ast.Store())], last.value), last)

@@ -1,20 +1,20 @@
-"""What the statement on a line does with variables. It follows them by identity: what they are called never matters."""
+"""Reads statements: how often one ran, and what it does with variables, whose names never matter."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 # The methods with which Python's own containers take an item.
 _ADDING = frozenset(
     ["append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault", "put", "put_nowait"]
 )
+_PARTS = (ast.expr, ast.keyword, ast.withitem)  # of a statement itself, and not of its body
 
 
-@functools.lru_cache(maxsize=64)
-def _simple_statements(text: str, first_lineno: int) -> list[ast.stmt]:
+def _statements(text: str, first_lineno: int) -> list[ast.stmt]:
     is_indented = text[:1].isspace()
     try:
         with warnings.catch_warnings():
@@ -23,7 +23,13 @@ def _simple_statements(text: str, first_lineno: int) -> list[ast.stmt]:
     except (SyntaxError, ValueError, RecursionError):
         return []
     ast.increment_lineno(tree, first_lineno - 1 - is_indented)
-    return [node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr)]
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+
+
+@functools.lru_cache(maxsize=64)
+def _simple_statements(text: str, first_lineno: int) -> list[ast.stmt]:
+    kinds = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
+    return [node for node in _statements(text, first_lineno) if isinstance(node, kinds)]
 
 
 def statements_in(source: Sequence[str], first_lineno: int) -> list[ast.stmt]:
@@ -78,3 +84,35 @@ def passes_on(statement: ast.stmt, holder: str) -> bool:
 
 def mentions(statement: ast.stmt, constant: object) -> bool:
     return any(isinstance(node, ast.Constant) and node.value == constant for node in ast.walk(statement))
+
+
+def executions(source: Sequence[str], first_lineno: int, hits: Mapping[int, int]) -> dict[int, int]:
+    """`hits`, by line number, with those of a statement that spans lines brought down to how often it ran.
+
+    Python counts a hit each time that it comes back to a line, as it does to make a call once the arguments are ready.
+    """
+    counts = dict(hits)
+    if len(set(hits.values())) > 1:
+        for statement in _statements("\n".join(source), first_lineno):
+            if not isinstance(statement, ast.For | ast.AsyncFor | ast.While):
+                lines = [number for number in set(_lines_always_run(statement)) if hits.get(number)]
+                counts |= dict.fromkeys(lines, min((hits[number] for number in lines), default=0))
+    return counts
+
+
+def _lines_always_run(statement: ast.stmt) -> Iterator[int]:
+    waiting: list[ast.AST] = [statement]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.stmt | ast.expr):
+            yield node.lineno
+        if isinstance(node, ast.IfExp | ast.Assert):
+            waiting.append(node.test)
+        elif isinstance(node, ast.BoolOp):
+            waiting.append(node.values[0])
+        elif isinstance(node, ast.Compare):
+            waiting += [node.left, node.comparators[0]]
+        elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+            waiting.append(node.generators[0].iter)
+        elif not isinstance(node, ast.Lambda):
+            waiting += [one for one in ast.iter_child_nodes(node) if isinstance(one, _PARTS)]

@@ -14,7 +14,7 @@ from line_memprof.sources.live import leaks
 
 IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
 os.environ["USE_HUB_KERNELS"] = "NO"  # else newer transformers download kernels for a checkpoint
-pytest.register_assert_rewrite("support", "reference", "reported")
+pytest.register_assert_rewrite("support", "reference", "reported", "browsing")
 
 
 @pytest.hookimpl(tryfirst=True)

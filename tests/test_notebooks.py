@@ -171,3 +171,19 @@ def test_an_out_of_memory_report_follows_the_traceback(kernel):
     kernel.run("%%memprof\nheld = block(3)\ntorch.empty(2**42, dtype=torch.uint8, device='cuda')")
     report = "".join(kernel.outputs[-1]["traceback"]).rpartition("CUDA out of memory")[2]
     assert "Out of memory: asked for" in report and "held = block(3)" in report
+
+
+@pytest.mark.parametrize("code", ["%%memprof\nheld = block()\n1 / 0", "pass\n%memprof held = block(), 1 / 0"])
+def test_a_cell_is_called_as_the_notebook_calls_it(code, kernel):
+    number = int(kernel.run("print(get_ipython().displayhook.prompt_count)")) + 1
+    text, page = kernel.run(code), html_of(kernel.outputs)
+    assert f"In[{number}]:2" in page and f"File: In[{number}]" in text and "ipykernel_" not in text + page
+    traceback = re.sub(r"\x1b\[[\d;]*m", "", "".join(kernel.outputs[-1]["traceback"]))
+    assert set(re.findall(r"In\[(\d+)\]", traceback)) == {str(number)}
+
+
+def test_the_out_of_memory_box_accounts_for_every_byte():
+    document = out_of_memory()
+    document["ooms"][0] |= {"allocated": 2**23 + 3 * 10**6, "unowned": 3 * 10**6}
+    box = Profile(document)._repr_html_().partition("Out of memory")[2].partition("</table>")[0]
+    assert "3.0 MB" in box and "no profiled line" in box

@@ -33,3 +33,17 @@ def test_feeding_itself(source, expected):
 )
 def test_storing(source, expected):
     assert statements.stores_into(statements.statements_in([source], 1)[0], "kept") == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "hits", "expected"),
+    [
+        (["a = make(", "    n,", ")"], {7: 8, 8: 4}, {7: 4, 8: 4}),
+        (["a = make(", "    n if rare else", "    m,", ")"], {7: 8, 8: 5, 9: 3}, {7: 5, 8: 5, 9: 3}),
+        (["a = (", "    b or", "    make()", ")"], {7: 4, 8: 4, 9: 1}, {7: 4, 8: 4, 9: 1}),
+        (["for a in b:", "    make()"], {7: 5, 8: 4}, {7: 5, 8: 4}),
+        (["a = make(["], {7: 2, 8: 1}, {7: 2, 8: 1}),
+    ],
+)
+def test_executions(source, hits, expected):
+    assert statements.executions(source, 7, hits) == expected

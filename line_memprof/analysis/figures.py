@@ -26,6 +26,10 @@ def document(recording: Recording, findings: list[schema.WordedFinding]) -> sche
     result["call_paths"] = _call_paths(recording)
     result["ooms"] = [_out_of_memory(recording, failure) for failure in recording.failures]
     result["findings"] = [_with_source(recording, one) for one in findings]
+    if recording.other_files:
+        result["other_files"] = recording.other_files
+    if recording.cells:
+        result["cells"] = recording.cells
     if recording.lower_bound:
         result["lower_bound"] = True
     if judged := verdict(recording):

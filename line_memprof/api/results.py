@@ -6,7 +6,7 @@ import io
 import os
 from typing import IO, Any
 
-from line_memprof.data import file
+from line_memprof.data import file, places
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.recording import Recording
 
@@ -60,6 +60,7 @@ def analysed(recording: Recording) -> Profile:
     from line_memprof.analysis import figures, findings
     from line_memprof.reports.findings import worded
 
+    places.name_cells(recording.cells)  # findings are worded with them
     return Profile(figures.document(recording, [worded(one) for one in findings.find_all(recording)]))
 
 

@@ -87,7 +87,9 @@ def main(argv: list[str]) -> int:
         elif form == "html":
             from line_memprof.reports.html import page
 
-            stream.write(page.render(profiles, unit if arguments.unit else None, strip_zeros=arguments.skip_zero))
+            filters = [f"--{name} {one}" for name in ("file", "function") for one in getattr(arguments, name)]
+            chosen_unit = unit if arguments.unit else None
+            stream.write(page.render(profiles, chosen_unit, strip_zeros=arguments.skip_zero, filters=" ".join(filters)))
         elif arguments.summary:
             _write_summary(profiles, Terminal(stream))
         elif len(profiles) > 1:

@@ -11,6 +11,7 @@ from line_memprof.data.schema import Place
 LineKey = tuple[str, str, int]
 
 _starting_folder: str | None = None
+_cell_names: dict[str, str] = {}  # by the file that IPython made up for the cell
 
 
 def keep_current_folder() -> None:
@@ -26,12 +27,22 @@ def base_folder() -> str:
     return ""
 
 
+def name_cells(names: dict[str, str]) -> None:
+    _cell_names.update(names)
+
+
+def full_name(path: str) -> str:
+    return _cell_names.get(path, path)
+
+
 def line_key(place: Place) -> LineKey:
     return place["file"], place["function"], place["lineno"]
 
 
 def short_path(path: str) -> str:
-    """Relative to its library folder or to the current one, where it is inside either."""
+    """Relative to its library folder or to the current one, where it is inside either. A notebook's cell is `In[5]`."""
+    if path in _cell_names:
+        return _cell_names[path]
     if len(parts := re.split(r"/(?:site|dist)-packages/", path)) > 1:
         return parts[-1]
     folder = base_folder()

@@ -6,6 +6,7 @@ import copy
 from functools import cached_property
 from typing import Any, cast
 
+from line_memprof.data import places
 from line_memprof.data.schema import Document, Footprint, Function, Line
 
 FunctionKey = tuple[str, int, str]
@@ -26,6 +27,7 @@ class ProfileData:
 
     def __init__(self, document: Document) -> None:
         self.document = document
+        places.name_cells(document.get("cells", {}))
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the profile in its JSON form."""

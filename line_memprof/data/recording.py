@@ -200,6 +200,8 @@ class Keeper:
 @dataclass
 class Recording:
     functions: list[Function] = field(default_factory=list)
+    other_files: dict[str, list[str]] = field(default_factory=dict)
+    cells: dict[str, str] = field(default_factory=dict)
     locations: list[Location] = field(default_factory=list)
     paths: list[Path] = field(default_factory=lambda: [Path(None, None)])  # parents come first
     devices: dict[str, DeviceHistory] = field(default_factory=dict)

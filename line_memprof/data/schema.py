@@ -167,7 +167,11 @@ class CallPath(Place):
     live: dict[str, int]
 
 
-class Module(TypedDict):
+class _ModuleDetail(TypedDict, total=False):
+    place: Place  # in its `forward`, if that was profiled, and otherwise the line that first called it
+
+
+class Module(_ModuleDetail):
     """An `nn.Module` instance. Its figures include its children's."""
 
     name: str
@@ -278,6 +282,8 @@ class Host(TypedDict):
 
 
 class _DocumentDetail(TypedDict, total=False):
+    cells: dict[str, str]  # a notebook's name for each file that is one of its cells, such as `In[5]`
+    other_files: dict[str, list[str]]  # the program's own that ran, and that `functions` does not hold whole
     host: Host
     verdict: Verdict
     run: Run

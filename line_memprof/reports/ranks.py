@@ -111,14 +111,14 @@ def write(profiles: Profiles, terminal: Terminal, options: Options) -> None:
     terminal.line()
     names = labels(list(profiles))
     fields = [options.sort] if options.sort else ["at_peak", "net", "peak"]
-    differences = _differences([profiles[path] for path in names], fields)
-    if not differences:
+    differing = differences([profiles[path] for path in names], fields)
+    if not differing:
         terminal.line("No line differs between these profiles.")
         return
 
     side_by_side = len(names) <= _MOST_COLUMNS
     rows = []
-    for line, field, values in differences[: options.top or _DIFFERING_LINES]:
+    for line, field, values in differing[: options.top or _DIFFERING_LINES]:
         number = str if field == "hits" else options.unit.number
         if side_by_side:
             figures = [*map(number, values)]
@@ -126,12 +126,12 @@ def write(profiles: Profiles, terminal: Terminal, options: Options) -> None:
             highest = list(names.values())[values.index(max(values))]
             figures = [*map(number, (min(values), sorted(values)[len(values) // 2], max(values))), highest]
         rows.append([columns.TITLES.get(field, "Hits"), *figures, short_place(line), clipped(line["source"], 60)])
-    terminal.line(Styled(f"Lines that differ, in {options.unit.name} ({len(rows)} of {len(differences)}):", "bold"))
+    terminal.line(Styled(f"Lines that differ, in {options.unit.name} ({len(rows)} of {len(differing)}):", "bold"))
     titles = list(names.values()) if side_by_side else ["Lowest", "Median", "Highest", "On"]
     terminal.table(["Figure", *titles, "Line", "Line Contents"], rows, left=2)
 
 
-def _differences(profiles: list[ProfileData], fields: list[str]) -> list[tuple[Line, str, list[int]]]:
+def differences(profiles: list[ProfileData], fields: list[str]) -> list[tuple[Line, str, list[int]]]:
     """For each line, the first of `fields` on which the profiles' fullest devices differ. Widest gap first."""
     seen: dict[LineKey, tuple[Line, list[Line | None]]] = {}
     devices = [fullest_device(profile) or "" for profile in profiles]

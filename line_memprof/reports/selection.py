@@ -22,6 +22,7 @@ def narrowed(profile: ProfileData, files: list[str], functions: list[str]) -> Pr
     document["functions"] = [
         one for one in document["functions"] if _matches(one["file"], files) and _matches(one["name"], functions)
     ]
+    document.pop("other_files", None)
     kept = {key_of(one) for one in document["functions"]}
     document["lines"] = [line for line in document["lines"] if function_key_of(line) in kept]
     files_and_names = {(file, name) for file, _, name in kept}

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from line_memprof.data.places import short_place
+from line_memprof import statements
+from line_memprof.data.places import full_name, short_place
 from line_memprof.data.profile import ProfileData, key_of
 from line_memprof.data.schema import Function, Line
 from line_memprof.reports import columns, explanations
@@ -16,6 +17,7 @@ from line_memprof.sizes import readable
 from line_memprof.terminal import Styled, Terminal
 
 DRY_RUN_NOTICE = "DRY RUN: these figures come from torch's allocator on a pretend GPU. No GPU was used."
+SUM_NOTICE = "The total and Mem are sums over all hits, not what was held at once. For that, see Peak."
 _LONGEST_IDLE_RUN = 8
 _SHOWN_IF_ANY = ("backward", "outside", "pinned")
 
@@ -28,6 +30,19 @@ class Table(NamedTuple):
     def total(self, field: str) -> int:
         return columns.total(self.lines, self.device, field)
 
+    def further_fields(self) -> list[str]:
+        """Those that get a column only if some line has them."""
+        return [one for one in _SHOWN_IF_ANY if any(columns.value(line, self.device, one) for line in self.lines)]
+
+    def executions(self) -> dict[int, int]:
+        """What Per Hit divides by, by line number."""
+        hits = {line["lineno"]: line["hits"] or 0 for line in self.lines}
+        return statements.executions(self.function["source"], self.function["source_start"], hits)
+
+    @property
+    def has_sums(self) -> bool:
+        return any((line["hits"] or 0) > 1 and columns.value(line, self.device, "net") for line in self.lines)
+
 
 def write(profile: ProfileData, terminal: Terminal, options: Options) -> None:
     write_notices(profile, terminal)
@@ -39,10 +54,13 @@ def write(profile: ProfileData, terminal: Terminal, options: Options) -> None:
         explanations.write_out_of_memory(profile, terminal)
         explanations.write_findings(profile.document["findings"], terminal)
     if options.summarize:
+        if any(table.has_sums for table in chosen):
+            terminal.line(Styled("Each function's Mem, summed over all its hits:", "dim"))
         for table in chosen:
             function, total = table.function, _total_text(table, profile, options)
             where = f" - {table.device}" if len(profile.document["devices"]) > 1 and table.device else ""
-            terminal.line(f"{total:>16} - {function['file']}:{function['first_line']} - {function['name']}{where}")
+            file = full_name(function["file"])
+            terminal.line(f"{total:>16} - {file}:{function['first_line']} - {function['name']}{where}")
 
 
 def write_notices(profile: ProfileData, terminal: Terminal, *, with_gap: bool = True) -> None:
@@ -83,7 +101,7 @@ def write_top_lines(profile: ProfileData, terminal: Terminal, options: Options) 
         ]
         for line, device in ranked_rows(profile, options)
     ]
-    terminal.line(f"Memory is in {options.unit.name}.")
+    terminal.line(f"Memory is in {options.unit.name}. Mem is a sum over all hits.")
     terminal.table(
         ["Hits", *(columns.TITLES[field] for field in fields), "Device", "Line", "Line Contents"], rows, left=3
     )
@@ -106,10 +124,12 @@ def _total_text(table: Table, profile: ProfileData, options: Options) -> str:
 def _write_table(table: Table, profile: ProfileData, terminal: Terminal, options: Options) -> None:
     function = table.function
     terminal.line(Styled(f"Total memory: {_total_text(table, profile, options)}", "bold"))
-    terminal.line(f"File: {function['file']}")
+    terminal.line(f"File: {full_name(function['file'])}")
     terminal.line(f"Function: {function['name']} at line {function['first_line']}")
     if table.device:
         terminal.line(f"Device: {table.device}")
+    if table.has_sums:
+        terminal.line(Styled(SUM_NOTICE, "dim"))
     if function["compiled"]:
         terminal.line("Compiled by torch.compile: its lines have no hits, and a fused one has no buffer of its own.")
     if any(columns.value(line, table.device, "outside") for line in table.lines):
@@ -118,12 +138,14 @@ def _write_table(table: Table, profile: ProfileData, terminal: Terminal, options
 
     # A snapshot has no peak for a line, so its tables show what the line owns.
     owned = ["at_peak", "live"] * any(map(columns.is_from_snapshot, table.lines))
-    present = [one for one in _SHOWN_IF_ANY if any(columns.value(line, table.device, one) for line in table.lines)]
-    extra = _extra_fields(options, *owned, *present)
+    extra = _extra_fields(options, *owned, *table.further_fields())
     notes = {line["lineno"]: _notes(line, table.device) for line in table.lines}
     titles = ["Line #", "Hits", "Mem", "Per Hit", "% Mem", "Peak", *(columns.TITLES[field] for field in extra)]
     gained = sum(max(columns.value(line, table.device, "net") or 0, 0) for line in table.lines)
-    cells = {line["lineno"]: _cells(line, table.device, gained, extra, options) for line in table.lines}
+    runs = table.executions()
+    cells = {
+        one["lineno"]: _cells(one, runs[one["lineno"]], table.device, gained, extra, options) for one in table.lines
+    }
     if not profile.document["measured"]:
         cells = {number: [*row[:2], *["?"] * (len(titles) - 2)] for number, row in cells.items()}
     least = [6, 9, 11, 10, 7, *[10] * (1 + len(extra))]
@@ -156,13 +178,13 @@ def _notes(line: Line, device: str) -> str:
     return f"    <- {'; '.join(notes)}" if notes else ""
 
 
-def _cells(line: Line, device: str, gained: int, extra: list[str], options: Options) -> list[str]:
-    net, hits = columns.value(line, device, "net"), line["hits"]
+def _cells(line: Line, runs: int, device: str, gained: int, extra: list[str], options: Options) -> list[str]:
+    net = columns.value(line, device, "net")
     return [
         str(line["lineno"]),
         columns.hits_text(line),
         _size(net, options),
-        _size(net / hits, options) if hits and net else "",
+        _size(net / runs, options) if runs and net else "",
         f"{100 * net / gained:.1f}" if net and gained else "",
         *(_size(columns.value(line, device, field), options) for field in ("peak", *extra)),
     ]

@@ -243,3 +243,20 @@ def test_a_function_whose_code_is_replaced():
     reloaded.__code__ = reloaded.__code__.replace()
     profiler.runcall(reloaded)
     assert (line(profiler, "B")["hits"], units(profiler, "B")) == (2, 2)
+
+
+def test_per_hit_counts_a_call_over_several_lines_once(capsys):
+    def keep(kept):
+        kept.append(
+            block(
+                units=len([kept]),
+            )
+        )
+
+    profiler, kept = LineProfiler(keep), []
+    with profiler:
+        for _ in range(5):
+            keep(kept)
+    profiler.print_stats(output_unit="MiB")
+    row = next(one for one in capsys.readouterr().out.splitlines() if one.endswith("block("))
+    assert row.split()[1:4] == ["10", "20.000", "4.000"]

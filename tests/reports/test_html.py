@@ -1,95 +1,19 @@
-"""The pages, in a real headless Chromium. Every test also fails on a console error or a request."""
+"""The pages, in a real browser."""
 
 import json
-import os
 import pty
-import shutil
 import subprocess
 import sys
 
 import pytest
+from browsing import column, current
 from samples import SAVED, many_lines, out_of_memory, sample, saved, totals_only, with_source
-from support import U, line, memprof, python, write
+from support import U, line, python
 
 from line_memprof import Profile, load_stats
-from line_memprof.cli.main import main
 from line_memprof.sizes import readable
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 BARRED = ("net", "peak", "at_peak")
-
-PROGRAM = """
-    from blocks import *
-    import sys
-    model = torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.ReLU(), torch.nn.Linear(4096, 8)).cuda()
-
-    def spike():
-        return torch.empty(100 * U, dtype=torch.uint8, device="cuda")  # SPIKE
-
-    def step(kept):
-        model(torch.empty(256, 1024, device="cuda")).sum().backward()
-        kept.append(torch.empty(2 * U, dtype=torch.uint8, device="cuda"))  # LEAK
-
-    kept = []
-    other = torch.empty(3 * U, dtype=torch.uint8, device="cuda:1")  # OTHER
-    for index in range(40):
-        step(kept)
-        if index == 20:
-            spike()  # CALL
-    torch.empty(2**40, device="cuda")  # OOM
-"""
-
-
-@pytest.fixture(scope="module")
-def real(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real")
-    write(folder / "train.py", PROGRAM)
-    memprof("--dry-run", "--gpu-count", "2", "--explain", "train.py", cwd=folder, status=1)
-    return str(folder / "train.py.memprof")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("needs chromium on PATH (apt-get install chromium)")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LD_")}  # no pretend GPU
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=QUIET, env=environment)
-
-
-@pytest.fixture
-def visit(browser, folder):
-    """Opens what a `memprof` command writes, or with no command the page that is there."""
-    page = browser.new_page(viewport={"width": 1280, "height": 800})
-    page.set_default_timeout(20_000)
-    address, problems = (folder / "page.html").as_uri(), []
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error.stack))
-    page.on("request", lambda request: request.url.startswith((address, "data:")) or problems.append(request.url))
-
-    def open_page(*command):
-        assert not command or main([*command, "-o", "page.html"]) == 0
-        page.goto("about:blank")
-        page.goto(address)
-        return page
-
-    yield open_page
-    page.close()
-    assert problems == []
-
-
-def current(page):
-    """The tag of the line that has been gone to, which must be in sight and have the focus."""
-    row = page.locator("#listing tr[aria-current]:focus")
-    assert 50 < row.bounding_box()["y"] < 780
-    return row.inner_text().rpartition("# ")[2].strip()
-
-
-def column(page, table, title):
-    titles = page.locator(f"#{table} th").all_inner_texts()
-    return page.locator(f"#{table} td:nth-child({titles.index(title) + 1})").all_inner_texts()
 
 
 def test_it_opens_on_the_answer(real, visit):
@@ -99,14 +23,15 @@ def test_it_opens_on_the_answer(real, visit):
     assert readable(100 * U) in owner and "# SPIKE" in owner
     assert "Out of memory on cuda:0" in page.inner_text(".oom") and "# OOM" in page.inner_text(".culprit")
     assert document["findings"][0]["message"].replace("`", "") in page.inner_text("#findings")
-    assert "parameter" in page.inner_text("#answer") and "DRY RUN" in page.inner_text(".notice")
-    assert page.is_visible("#dry-run") and page.locator("#answer .big").bounding_box()["y"] < 700
+    assert "parameter" in page.inner_text("#answer") and "DRY RUN" in page.inner_text("#summary .notice")
+    assert page.is_visible("#dry-run") and page.locator("#findings").bounding_box()["y"] < 700
 
 
 @pytest.mark.parametrize(
     ("selector", "tag"),
     [
-        ("#answer .holder", "SPIKE"),
+        ("#answer .holder b", "SPIKE"),
+        ("#answer .holder .where a", "CALL"),
         (".culprit", "OOM"),
         (".oom .holder", "LEAK"),
         (".finding:has-text('growth')", "LEAK"),
@@ -238,6 +163,8 @@ def test_light_and_dark(visit):
     assert brightness() < 50
     page.click("#theme")
     assert brightness() > 200
+    page.reload()
+    assert brightness() > 200
 
 
 def test_a_phone_needs_no_sideways_scrolling(real, visit):
@@ -265,7 +192,7 @@ def test_text_stays_text(visit, folder):
     assert page.inner_text("h1") == "<b>" and page.locator("img").count() == 0
 
     page = visit("diff", saved("old", sample()), path)
-    assert SHOWN in page.inner_text("code.added") and page.locator("img").count() == 0
+    assert SHOWN in page.inner_text("body") and page.locator("img").count() == 0
     (folder / "page.html").write_text(Profile(document)._repr_html_())
     assert SHOWN in visit().inner_text("body") and page.locator("img[src=x]").count() == 0
 
@@ -289,6 +216,8 @@ def test_unknown_is_never_zero(visit):
 def test_filters_and_units(real, visit):
     page = visit("view", real, "--function", "step", "-u", "MiB")
     assert column(page, "functions", "Function") == ["step"] and column(page, "functions", "Live")[0].endswith(" MiB")
+    assert "Filtered by --function step" in page.inner_text("#summary")
+    assert all(one == "0" or one.endswith(" MiB") for one in page.locator("#chart .level").all_text_contents())
     page.click("#frames button[aria-label^='spike:']")  # it has no source here, so it zooms
     assert page.locator("#listing tr[aria-current]").count() == 0
 

@@ -33,6 +33,7 @@ Total memory: 8.389 MB
 File: /project/train.py
 Function: step at line 8
 Device: cuda:0
+The total and Mem are sums over all hits, not what was held at once. For that, see Peak.
 
 Line #      Hits         Mem    Per Hit   % Mem       Peak  Line Contents
 =========================================================================
@@ -46,7 +47,8 @@ Line #      Hits         Mem    Per Hit   % Mem       Peak  Line Contents
 
 
 def test_line_profilers_options():
-    summary = printed(details=False, summarize=True, sort=True, output_unit="MiB").splitlines()[2:]
+    label, *summary = printed(details=False, summarize=True, sort=True, output_unit="MiB").splitlines()[2:]
+    assert "summed over all its hits" in label
     assert [(row.split()[0], row.split()[-1]) for row in summary] == [
         ("8.000", "<module>"),
         ("8.000", "step"),

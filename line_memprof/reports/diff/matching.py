@@ -15,7 +15,7 @@ Pair = tuple[Line | None, Line | None]
 
 def paired_lines(old: list[Line], new: list[Line]) -> list[Pair]:
     """Every line once. One that was added or removed has None for its partner."""
-    renamed = _paired_files({line["file"] for line in old}, {line["file"] for line in new})
+    renamed = paired_files({line["file"] for line in old}, {line["file"] for line in new})
 
     def old_home(line: Line) -> Hashable:
         return renamed.get(line["file"], line["file"]), line["function"]
@@ -51,7 +51,7 @@ def _aligned(old: list[Line], new: list[Line]) -> list[Pair]:
     return [(old[block.a + step], new[block.b + step]) for block in blocks for step in range(block.size)]
 
 
-def _paired_files(old: set[str], new: set[str]) -> dict[str, str]:
+def paired_files(old: set[str], new: set[str]) -> dict[str, str]:
     """Each old path's new one: the path with which it shares the longest ending."""
     pairs: dict[str, str] = {}
     for depth in range(max((path.count("/") for path in old), default=0) + 1, 0, -1):

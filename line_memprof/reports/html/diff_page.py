@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 
 from line_memprof.data.profile import ProfileData
-from line_memprof.reports.diff import comparison as wording
+from line_memprof.reports.diff import wording
 from line_memprof.reports.diff.comparison import Comparison
 from line_memprof.reports.html import sketch, templating
 from line_memprof.reports.html.highlighting import highlighted
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_EDITS = 200, 8
 
 
 def render(comparison: Comparison, old: ProfileData, new: ProfileData) -> str:
@@ -28,4 +28,5 @@ def render(comparison: Comparison, old: ProfileData, new: ProfileData) -> str:
         timelines=timelines,
         highlighted=highlighted,
         most_rows=_MOST_ROWS,
+        most_edits=_MOST_EDITS,
     )

@@ -62,9 +62,11 @@ def _listings(tables: list[text.Table]) -> list[dict[str, Any]]:
             kept = set(sorted(weights, key=lambda number: -weights[number])[:room])
             shown = [row for row in rows if row[0] in kept]
         room -= len(shown)
-        fields = ["net", "peak", "at_peak"] + ["backward"] * bool(table.total("backward"))
+        further = table.further_fields()
+        fields = ["net", "peak", "at_peak", *further]
         most = {one: max((_size(line, table.device, one) for line in table.lines), default=0) for one in fields}
         chosen[at] = {"table": table, "most": most, "rows": shown, "left_out": len(rows) - len(shown)}
+        chosen[at]["further_titles"] = [columns.TITLES[field] for field in further]
     return [chosen[at] for at in sorted(chosen)]
 
 

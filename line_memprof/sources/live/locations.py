@@ -11,7 +11,7 @@ from line_memprof.data.blocks import Origin
 from line_memprof.data.places import line_key
 from line_memprof.data.profile import FunctionKey, key_of
 from line_memprof.data.recording import Location, Output, Traffic
-from line_memprof.data.schema import Function
+from line_memprof.data.schema import Function, Place
 from line_memprof.sources.live.listing import Lister
 from line_memprof.tracing.code_objects import line_numbers
 from line_memprof.tracing.compiled.follower import Follower, Step
@@ -59,7 +59,8 @@ class Locations:
         self.by_line_id: dict[int, int] = {}
         self._indexes: dict[tuple[FunctionKey, int], int] = {}
         self._lister = Lister()
-        compiled, functions = set(follower.compiled), {}
+        self._by_code: dict[int, Function] = {}
+        compiled = set(follower.compiled)
 
         lines: dict[int, dict[int, LedgerStruct]] = defaultdict(dict)  # by function, then by line id
         for line_id, line in report["lines"].items():
@@ -69,13 +70,24 @@ class Locations:
             own = lines.get(index, {})
             is_wanted = (code.named or index in compiled) and not report["abridged"]
             if is_wanted or any(one["usage"] or at in owning for at, one in own.items()):
-                functions[index] = self._add_function(code, own, owning, index in compiled)
+                self._by_code[index] = self._add_function(code, own, owning, index in compiled)
         for tensor in report["tensors"]:
             self.all[self.by_line_id[tensor["line"]]].outputs.append(_output(tensor))
         for location in self.all:
             if location.function["compiled"]:
                 location.compiled, location.hits = True, None
-        self._add_fusions(follower, functions)
+        self._add_fusions(follower, self._by_code)
+
+    def place_in(self, code_index: int, number: int | None) -> Place | None:
+        """A line of watched code, if the profile has it. With no number, its first line that has figures."""
+        if (function := self._by_code.get(code_index)) is None:
+            return None
+        start = function["source_start"]
+        for one in [number] if number else range(start, start + len(function["source"])):
+            at = self._indexes.get((key_of(function), one))
+            if at is not None and (number or self.all[at].traffic):
+                return self.all[at].place
+        return None
 
     def _add_function(
         self, watched: WatchedCode, lines: dict[int, LedgerStruct], owning: set[int], is_compiled: bool

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import re
 import sys
 import weakref
 from collections import Counter
+from types import CodeType
 from typing import Any
 
 from line_memprof import internals
 from line_memprof.data.schema import Module
-from line_memprof.sources.live.locations import LedgerStruct, device_name
+from line_memprof.sources.live.locations import LedgerStruct, Locations, device_name
 from line_memprof.tracing._tracer import Tracer
+from line_memprof.tracing.code_objects import functions_behind
 
 # torch.compile puts a wrapper around a module. It has no row and no part in names, which so match eager code's.
 _WRAPPER = "(wrapper)"
@@ -28,12 +31,30 @@ class Observer:
         self._names: list[tuple[str, str]] = []  # by index: the qualified name and the class
         self._index_by_name: dict[tuple[str, str], int] = {}
         self._owners: dict[str, weakref.ref[Any]] = {}  # by name
+        self._homes: dict[int, list[tuple[int, int | None]]] = {}  # by index: watched code and its line, best first
         tracer.explain_with(self)
 
-    def saw_module(self, root: Any) -> int:
-        """Gives the module's index. One that no known module contains names its descendants."""
-        if id(root) in self._indexes:
-            return self._indexes[id(root)]
+    def saw_module(self, module: Any) -> int:
+        """At a module's first call. Gives its index."""
+        if id(module) not in self._indexes:
+            self._name_from(module)
+        index = self._indexes[id(module)]
+        if index not in self._homes:
+            self._homes[index] = self._home_of(module)
+        return index
+
+    def _home_of(self, module: Any) -> list[tuple[int, int | None]]:
+        forward = inspect.getattr_static(type(module), "forward", None)
+        own = functions_behind(forward)[-1:] if inspect.isfunction(forward) else []
+        lines: list[tuple[CodeType, int | None]] = [(one.__code__, None) for one in own]
+        frame = inspect.currentframe()
+        while frame and not self._tracer.has_code(frame.f_code):
+            frame = frame.f_back
+        lines += [(frame.f_code, frame.f_lineno)] if frame else []
+        return [(self._tracer.add_code(code), number) for code, number in lines if self._tracer.has_code(code)]
+
+    def _name_from(self, root: Any) -> None:
+        """A module that no known module contains names its descendants."""
         members = list(sys.modules["torch"].nn.Module.named_modules(root))
         members = [(_COMPILED_PART.sub("", name).lstrip("."), module) for name, module in members]
         kind = type(root if (original := _original_of(root)) is None else original).__name__
@@ -43,7 +64,6 @@ class Observer:
         is_first = not any(self._is_taken(name, members) for name, _ in members if name)
         for name, module in members:
             self._register(module, root_name if not name else name if is_first else f"{root_name}.{name}")
-        return self._indexes[id(root)]
 
     def _is_taken(self, name: str, members: list[tuple[str, Any]]) -> bool:
         owner = self._owners.get(name)
@@ -67,25 +87,31 @@ class Observer:
         self._indexes.pop(identity, None)
         self._tracer.forget_module(identity)
 
-    def modules(self) -> list[Module]:
+    def modules(self, locations: Locations) -> list[Module]:
         report = self._tracer.module_report()
         at_peak = _at_peak_with_children(report["paths"])
         names = [("(unnamed)", "Module"), *self._names]
-        return [
-            {
-                "name": names[line["function"]][0],
-                "type": names[line["function"]][1],
-                "device": device_name(usage),
-                "calls": line["hits"],
-                "net": usage["usage"]["allocated"] - usage["usage"]["freed"],
-                "peak": usage["usage"]["peak"],
-                "at_peak": at_peak[line_id, device_name(usage)],
-            }
-            for line_id, line in sorted(enumerate(report["lines"]), key=lambda entry: entry[1]["function"])
-            for usage in line["usage"]
-            or [{"device": one["device"], "usage": Counter()} for one in report["devices"][:1]]
-            if names[line["function"]][1] != _WRAPPER
-        ]
+        idle = [{"device": one["device"], "usage": Counter()} for one in report["devices"][:1]]
+        modules: list[Module] = []
+        for line_id, line in sorted(enumerate(report["lines"]), key=lambda entry: entry[1]["function"]):
+            name, kind = names[line["function"]]
+            homes = (locations.place_in(*one) for one in self._homes.get(line["function"] - 1, []))
+            place = next(filter(None, homes), None)
+            for usage in (line["usage"] or idle) if kind != _WRAPPER else ():
+                modules.append(
+                    {
+                        "name": name,
+                        "type": kind,
+                        "device": device_name(usage),
+                        "calls": line["hits"],
+                        "net": usage["usage"]["allocated"] - usage["usage"]["freed"],
+                        "peak": usage["usage"]["peak"],
+                        "at_peak": at_peak[line_id, device_name(usage)],
+                    }
+                )
+                if place:
+                    modules[-1]["place"] = place
+        return modules
 
 
 def _original_of(module: Any) -> Any:

@@ -19,7 +19,7 @@ from line_memprof.data.recording import (
     Trend,
 )
 from line_memprof.data.schema import Footprint
-from line_memprof.sources.live import caveats, census, devices
+from line_memprof.sources.live import caveats, census, devices, files
 from line_memprof.sources.live.course import Course
 from line_memprof.sources.live.labeller import Labeller
 from line_memprof.sources.live.locations import LedgerStruct, Locations, device_name
@@ -45,15 +45,20 @@ def record(
         labeller.search_heap(saw_backward=tracer.backward_count() > 0)
     named = [index for index, code in list(watchlist.codes.items()) if code.named]
     report = tracer.report(named, effort.most_owners)
-    locations = Locations(report, dict(watchlist.codes), watchlist.follower)
+    codes = dict(watchlist.codes)
+    locations = Locations(report, codes, watchlist.follower)
+    functions = list(locations.functions.values())
+    ran = [] if report["abridged"] else [codes[index] for index in sorted(report["functions_run"] & codes.keys())]
     knows_pinned = connection.sees_pinned and not report["saw_unknown_pinned"]
 
     recording = Recording(
-        functions=list(locations.functions.values()),
+        functions=functions,
+        other_files=files.other_files(ran, functions),
+        cells=files.cell_names(one.file for one in codes.values()),
         locations=locations.all,
         paths=_paths(report, locations),
         failures=[_failure(one, report, course.fatal_failure) for one in report["failures"]],
-        modules=(observer.modules() if has_events else []) if observer else None,
+        modules=(observer.modules(locations) if has_events else []) if observer else None,
         run=course.describe([one["device"] for one in report["devices"]], may_ask=effort.asks_driver),
         has_blocks=connection.access is not Access.TOTALS,
         explain=observer is not None,

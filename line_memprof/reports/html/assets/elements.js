@@ -44,23 +44,39 @@ const plainText = text => data.texts[text].replace(/^.|\n./g, "").trim();
 const shortLabel = place => `${place.file.baseName}:${place.lineno}`;
 const longLabel = place => `${place.file.name}:${place.lineno} in ${place.name}`;
 
-// A link to a line's source, or a plain element where there is no line to go to.
-function link(line, classes, ...children) {
-  if (!line) return el(`span${classes}`, children);
+// A link within the page. A target is as for `addressOf`.
+function anchor(description, target, ...children) {
   const onclick = event => {
     if (event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    goTo(line);
+    navigate(target);
   };
-  return el(`a${classes}`, { href: addressOf(line), onclick }, children);
+  return el(description, { href: addressOf(target), onclick }, children);
+}
+
+// A link to a line's source, or a plain element where there is no line to go to.
+const link = (line, device, ...children) => line ? anchor("a", targetOf(line, device), children) : el("span", children);
+const placeLink = (place, device) => link(place.line, device, shortLabel(place));
+
+// A row that acts as its link of class "main", wherever it is clicked. Its other links go their own ways.
+function linkRow(description, ...children) {
+  const row = el(description, children), main = row.querySelector(".main a");
+  if (!main) return row;
+  row.classList.add("clickable");
+  row.onclick = event => {
+    if (event.target.closest("a") || !getSelection().isCollapsed) return;
+    main.focus({ preventScroll: true });
+    main.click();
+  };
+  return row;
 }
 
 const width = (part, whole) => `width:${Math.min(100 * Math.abs(part) / (whole || 1), 100).toFixed(2)}%`;
 const meter = (part, whole) => el("div.meter", part > 0 && el("i", { style: width(part, whole) }));
 
 function figureCell(bytes, field, most) {
-  if (!bytes) return el("td.figure.barred", bytes === null && "?");
-  return el(`td.figure.barred.${bytes < 0 ? "less" : field}`, { title: `${count(bytes)} bytes` },
+  if (!bytes) return el(`td.figure.barred.${field}`, bytes === null && "?");
+  return el(`td.figure.barred.${field}${bytes < 0 ? ".less" : ""}`, { title: `${count(bytes)} bytes` },
     size(bytes), el("span.bar", el("i", { style: width(bytes, most) })));
 }
 

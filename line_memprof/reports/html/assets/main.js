@@ -1,22 +1,18 @@
-// The switches, and the address, which names the rank, device and line so that a link or Back returns there.
+// The switches, and the first drawing.
 
-function addressOf(line) {
-  return `#${new URLSearchParams({ profile: view.index, device: view.deviceName ?? "", line: line.index })}`;
-}
+// A rank that ran out of memory stopped early, so it need not be the one with the highest peak.
+const FIRST_FAILED = data.profiles.findIndex(profile => profile.ooms.some(error => error.fatal));
+const FIRST_PROFILE = FIRST_FAILED < 0 ? data.worst : FIRST_FAILED;
 
-function goTo(line) {
-  if (!line) return;
-  hideTip();
-  view.line = line;
-  location.hash = addressOf(line);  // first, so that Back returns to where the page is scrolled now
-  source.reveal(line);
+function deviceOf(profile, wanted) {
+  const failed = profile.ooms.find(error => error.fatal)?.device;
+  return [wanted, failed, profile.fullest].find(name => Object.hasOwn(profile.devices, name)) ?? null;
 }
 
 function switchTo(index, wantedDevice) {
-  const profile = unpacked(data.profiles[index]);
-  const failed = profile.ooms.find(error => error.fatal)?.device;
-  const deviceName = [wantedDevice, failed, profile.fullest].find(name => Object.hasOwn(profile.devices, name)) ?? null;
-  Object.assign(view, { index, profile, deviceName, device: profile.devices[deviceName], line: null });
+  const profile = unpacked(data.profiles[index]), deviceName = deviceOf(profile, wantedDevice);
+  if (index === view.index && deviceName === view.deviceName) return;
+  Object.assign(view, { index, profile, deviceName, device: profile.devices[deviceName] });
 
   const names = Object.keys(profile.devices);
   show(byId("device"), names.map(name => el("option", { value: name }, name)));
@@ -31,31 +27,40 @@ function switchTo(index, wantedDevice) {
   flame.start();
   drawTables();
   source.start();
-  for (const anchor of document.querySelectorAll("nav a")) anchor.hidden = byId(anchor.hash.slice(1)).hidden;
+  for (const one of document.querySelectorAll("nav a")) {
+    one.href = addressOf({ section: one.dataset.section });
+    one.hidden = byId(one.dataset.section).hidden;
+  }
 }
 
-function followAddress() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  const index = Number.parseInt(address.get("profile")), device = address.get("device") || null;
-  if (!data.profiles[index]) return;
-  if (index !== view.index || device !== view.deviceName) switchTo(index, device);
-  const line = view.profile.lines[Number.parseInt(address.get("line"))];
-  if (line && line !== view.line) source.reveal(line);
+// A notebook's frame may refuse storage. Then the choice lasts until the page is loaded again.
+function storedTheme(chosen) {
+  try {
+    if (chosen) localStorage.setItem("line_memprof theme", chosen);
+    return localStorage.getItem("line_memprof theme") ?? "";
+  } catch {
+    return chosen ?? "";
+  }
 }
 
 show(byId("profile"), data.profiles.map((profile, index) => el("option", { value: index }, profile.label)));
 byId("profile").hidden = data.profiles.length < 2;
-byId("profile").onchange = event => switchTo(Number(event.target.value));
-byId("device").onchange = event => switchTo(view.index, event.target.value);
-byId("theme").onclick = () => {
-  const style = document.documentElement.style;
-  const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = isDark ? "light" : "dark";
+byId("profile").onchange = event => {
+  const index = Number(event.target.value);
+  navigate({ index, device: deviceOf(data.profiles[index]) });
 };
-addEventListener("hashchange", followAddress);
-addEventListener("scroll", hideTip);
+byId("device").onchange = event => navigate({ device: event.target.value });
+document.querySelector("nav").onclick = event => {
+  if (!event.target.dataset.section || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  navigate({ section: event.target.dataset.section });
+};
 
-// A rank that ran out of memory stopped early, so it need not be the one with the highest peak.
-const firstFailed = data.profiles.findIndex(profile => profile.ooms.some(error => error.fatal));
-switchTo(firstFailed < 0 ? data.worst : firstFailed);
+const rootStyle = document.documentElement.style;
+rootStyle.colorScheme = storedTheme();
+byId("theme").onclick = () => {
+  const isDark = rootStyle.colorScheme ? rootStyle.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  rootStyle.colorScheme = storedTheme(isDark ? "light" : "dark");
+};
+addEventListener("scroll", hideTip);
 followAddress();

@@ -52,26 +52,26 @@ const source = (() => {
     show(listing,
       more(first, "earlier", () => extend(first - WINDOW, last, rows.slice(first).find(row => row.line))),
       el("table",
-        el("thead", el("tr", el("th.count", "Hits"), BARRED.map(field => el("th.figure.barred", data.titles[field])),
+        el("thead", el("tr", el("th.count.hits", "Hits"), BARRED.map(field => el(`th.figure.barred.${field}`, data.titles[field])),
           el("th.count", "Line"), el("th"))),
         el("tbody", rows.slice(first, last).map(drawRow))),
       more(rows.length - last, "later", () => extend(first, last + WINDOW, rows.slice(0, last).findLast(row => row.line))));
   }
 
-  function extend(from, to, anchor) {
+  function extend(from, to, edge) {
     draw(from, to);
-    if (anchor) reveal(anchor.line);
+    if (edge) reveal(edge.line);
   }
 
   function drawRow({ func, lineno, text, line }) {
     if (func) {
       const owned = total(func.lines, "at_peak");
-      const notes = [`Mem ${size(total(func.lines, "net"))}`, owned > 0 && `${size(owned)} at peak`,
+      const notes = [`Mem ${size(total(func.lines, "net"))}, summed over all hits`, owned > 0 && `${size(owned)} at peak`,
         func.compiled && "compiled by torch.compile, so its lines have no hits"];
       return el("tr.function", el("th", { colspan: 6, scope: "colgroup" }, el("b", func.name), present(notes).join(" \u00b7 ")));
     }
     return el("tr", line ? { "data-line": line.index, tabindex: -1 } : {},
-      el("td.count", view.profile.compiled[line?.index]?.[0] ?? (line?.hits === null ? "?" : line?.hits > 0 && count(line.hits))),
+      el("td.count.hits", view.profile.compiled[line?.index]?.[0] ?? (line?.hits === null ? "?" : line?.hits > 0 && count(line.hits))),
       BARRED.map(field => figureCell(line ? figure(line, field) : 0, field, most[field])),
       el("td.count.lineno", lineno ?? "\u22ee"),
       el("td", lineno && code(text, { indented: true })));
@@ -88,18 +88,21 @@ const source = (() => {
     const pair = (name, value) => el("span.pair", el("span.where", name), value);
     const net = figure(line, "net");
     const figures = FIELDS.filter(field => figure(line, field)).map(field => pair(data.titles[field], size(figure(line, field))));
-    const findings = view.profile.findings.filter(finding => placeAt(finding.place)?.line === line);
+    const findings = view.profile.findings.filter(finding => [finding.place, finding.edit].some(one => placeAt(one)?.line === line));
+    const errors = view.profile.ooms.filter(error => placeAt(error.place)?.line === line).slice(-1);
+    const runs = view.profile.runs[line.index] ?? line.hits;
     const tensors = (view.profile.tensors[line.index] ?? []).filter(tensor => tensor.device === view.deviceName);
     const [word, fusion] = view.profile.compiled[line.index] ?? [];
     const nothing = word === "fused" ? "This line went into compiled kernels, and has no buffer of its own." : "This line saw no allocator event here.";
     return el("tr.detail", el("td", { colspan: 6 }, el("div",
-      el("div", figures, net && line.hits > 1 ? pair("Mem per hit", size(Math.round(net / line.hits))) : null,
-        !figures.length && (figure(line, "peak") === null ? "Nothing was measured on this line." : nothing)),
+      el("div", figures, net && runs > 1 ? pair("Mem per hit", size(Math.round(net / runs))) : null,
+        !figures.length && !errors.length && (figure(line, "peak") === null ? "Nothing was measured on this line." : nothing)),
+      errors.map(error => el("div", `It asked for ${size(error.requested)} on ${error.device}, and ran out of memory.`)),
       fusion ? el("div", `Its kernels were ${fusion}.`) : null,
       tensors.map(tensor => el("div", pair("Tensor", size(tensor.bytes)), el("code", tensor.text))),
       relatives(line).map(([title, places]) => places.length > 0 && el("div", el("span.where", title),
-        places.slice(0, 6).map(place => link(place.line, ".pair", `${place.name}:${place.lineno}`)))),
-      findings.map(finding => el("div", el("span.badge", finding.kind), " ", prose(finding.message))))));
+        places.slice(0, 6).map(place => el("span.pair", link(place.line, null, `${place.name}:${place.lineno}`))))),
+      findings.map(finding => el("div", el("span.badge", finding.title), " ", words([...finding.message, ...finding.remedy], finding.device))))));
   }
 
   // Only paths that lead to memory alive at the peak or the end are in a profile.
@@ -129,8 +132,12 @@ const source = (() => {
     row.tabIndex = 0;
     row.after(detail(line));
     row.focus({ preventScroll: true });
-    view.line = line;
     return row;
+  }
+
+  function choose(line) {
+    replaceAddress({ line });
+    return select(line);
   }
 
   function reveal(line) {
@@ -142,14 +149,14 @@ const source = (() => {
   const lineOf = event => view.profile.lines[event.target.closest("tr[data-line]")?.dataset.line];
 
   listing.onclick = event => {
-    if (lineOf(event) && getSelection().isCollapsed) select(lineOf(event));
+    if (lineOf(event) && getSelection().isCollapsed) choose(lineOf(event));
   };
   listing.onkeydown = event => {
     const line = lineOf(event);
     if (!line) return;
     const step = by => () => {
       const lines = rows.filter(row => row.line).map(row => row.line);
-      const row = select(lines[lines.indexOf(line) + by] ?? line);
+      const row = choose(lines[lines.indexOf(line) + by] ?? line);
       (by > 0 ? row.nextSibling : row).scrollIntoView({ block: "nearest" });
     };
     onKeys(event, { ArrowUp: step(-1), ArrowDown: step(1), Enter: step(0) });

@@ -1,26 +1,37 @@
-// The answer: out-of-memory errors, the peak and its owners, and the findings.
+// The answer: the verdict, out-of-memory errors, when the peak was and what it was made of, and what to do.
 
-const MOST_HOLDERS = 6;
-const MOST_FINDINGS = 4;
+const MOST_FINDINGS = 3;
+const MOST_FRAMES = 4;
 
 function drawSummary() {
   const { profile, device } = view;
-  const errors = profile.ooms.toSorted((one, other) => other.fatal - one.fatal);
-  const caught = errors.filter(error => error.fatal === false);
+  const fatal = [...profile.ooms.filter(error => error.fatal), ...profile.ooms.filter(error => error.fatal === null).slice(-1)];
+  const caught = profile.ooms.filter(error => error.fatal === false);
+  const peak = device ? peakCard() : el("section.card", el("h2", profile.measured ? "No CUDA memory was used" : "Memory was not measured"));
+  const findings = profile.findings.length > 0 && findingsCard();
   show(byId("summary"),
     profile.dry_run && el("p.notice", data.dry_run_notice),
+    data.filters && el("p.notice", "Filtered by ", el("code.name", data.filters),
+      ": the source, tables and findings hold only what matches. The peak, timeline and flame graph are whole."),
     profile.warnings.map(warning => el("p.notice", "Warning: ", prose(warning))),
+    verdictBanner(),
     overview(),
-    errors.filter(error => error.fatal).map(errorCard),
-    errors.filter(error => error.fatal === null).slice(-1).map(errorCard),
-    device ? peakCard() : el("section.card", el("h2", profile.measured ? "No CUDA memory was used" : "Memory was not measured")),
+    fatal.map(errorCard),
+    fatal.length ? [findings, peak] : [peak, findings],
     caught.slice(0, 1).map(errorCard),
     folded(caught.slice(1).map(errorCard), "more caught error"),
-    profile.findings.length > 0 && findingsCard());
+    device?.outside.length > 0 && outsideCard());
 }
 
 const folded = (items, noun) => items.length > 0 && el("details", el("summary", plural(items.length, noun)), items);
 const facts = pairs => el("dl.facts", pairs.filter(Boolean).map(([name, value]) => [el("dt", name), el("dd", value)]));
+
+function verdictBanner() {
+  const { verdict, commands } = view.profile;
+  if (!verdict && !commands.length) return null;
+  return el("div", { id: "verdict", class: verdict?.outcome ?? "does_not_fit" }, verdict && el("b", verdict.text),
+    commands.map(([purpose, command]) => el("div", `${purpose}: `, el("code.name", command))));
+}
 
 // Every rank and device side by side. They are never summed.
 function overview() {
@@ -31,7 +42,7 @@ function overview() {
   return el("div", { id: "overview" }, entries.map(({ profile, index, name, peak }, at) => {
     const failed = profile.ooms.some(error => error.fatal && error.device === name);
     const onclick = () => {
-      switchTo(index, name);
+      navigate({ index, device: name });
       byId("overview").children[at].focus();
     };
     return el(failed ? "button.failed" : "button",
@@ -42,89 +53,56 @@ function overview() {
   }));
 }
 
-function holder(place, bytes, whole, via) {
-  return link(place.line, ".holder",
-    el("b", size(bytes)), el("span.where", percent(bytes, whole)), meter(bytes, whole),
-    el("div", place.line && code(place.line.text),
-      el("div.where.clip", via ? `${shortLabel(place)} in ${place.name}, from ${shortLabel(via)}` : longLabel(place))));
-}
-
-const remainder = (title, bytes, whole) => bytes > 0 && el("div.holder.rest",
-  el("b", size(bytes)), el("span.where", percent(bytes, whole)), meter(bytes, whole), el("div.clip", title));
-
-// A bar made of parts, each [class, name, bytes].
-function parts(caption, entries) {
-  const shown = entries.filter(entry => entry[2] > 0);
-  const whole = sum(shown.map(entry => entry[2]));
-  return whole > 0 && el("div.parts", el("div.caption", caption),
-    el("div.meter", shown.map(([kind, , bytes]) => el("i", { class: kind, style: width(bytes, whole) }))),
-    el("div.keys", shown.map(([kind, name, bytes]) => el("span.key", el("i", { class: kind }), `${name} `, el("b", size(bytes))))));
+// The user's own lines, and the innermost one.
+function stack(indexes, device) {
+  const places = indexes.map(placeAt).filter((place, at, all) => at === all.length - 1 || !place.line?.func.library);
+  const distinct = places.filter((place, at) => !at || shortLabel(place) !== shortLabel(places[at - 1])).slice(-MOST_FRAMES);
+  return distinct.length > 0 && distinct.map((place, at) => [at > 0 && " \u203a ", placeLink(place, device)]);
 }
 
 function peakCard() {
-  const { device, deviceName } = view;
-  const reached = placeAt(device.points.find(point => point[1] === device.peak)?.[3]);
-  const { footprint, at_peak_kinds: kinds } = device;
+  const { device, deviceName, profile: { host, lower_bound: isLowerBound } } = view;
+  const reached = stack(device.stack ?? present([device.points.find(point => point[1] === device.peak)?.[3]]));
+  const phases = Object.entries(device.phases ?? {});
+  const breakdowns = present([
+    kindParts("The peak by kind", device.at_peak_kinds),
+    phases.length > 1 && el("div.parts", el("div.caption", "Each phase's own peak"),
+      el("div.keys", phases.map(([phase, bytes]) => colourKey(`phase-${phase}`, phase, bytes)))),
+    cardParts(device),
+  ]);
   return el("section.card.answer", { id: "answer" },
     el("div",
-      el("h2.caption", `Peak allocated on ${deviceName}`),
+      el("h2.caption", `Peak allocated on ${deviceName}${isLowerBound ? ", at least" : ""}`),
       el("div.big", { title: device.peak === null ? null : `${count(device.peak)} bytes` }, size(device.peak)),
+      el("div.when", device.when),
       facts([
-        reached && ["Reached at", link(reached.line, "", shortLabel(reached))],
+        reached && ["Reached at", reached],
         ["Peak reserved", size(device.peak_reserved)],
-        ["At the start", size(device.start)],
+        device.start > 0 && ["At the start", size(device.start)],
         ["At the end", size(device.end)],
+        host?.peak_rss && ["Host's peak", [size(host.peak_rss), host.peak_pinned >= 2 ** 20 && `, ${size(host.peak_pinned)} pinned`]],
       ])),
-    device.peak === null ? growers() : owners(),
-    (kinds || footprint) && el("div.breakdowns",
-      kinds && parts("The peak by kind", Object.entries(kinds).map(([kind, bytes]) => [`kind-${kind}`, kind, bytes])),
-      footprint && parts(`The device's ${size(footprint.capacity)} at the end`, [
-        ["allocated", "allocated", footprint.allocated],
-        ["kind-cached", "cached", footprint.cached],
-        ["kind-outside", "outside the allocator", footprint.outside],
-        ["kind-free", "free", footprint.capacity - footprint.used],
-      ])));
+    el("div", device.peak === null ? growers() : [el("h2.caption", "What it was made of"), peakHolders()],
+      device.pools && el("p.where", device.pools)),
+    breakdowns.length > 0 && el("div.breakdowns", breakdowns));
 }
 
-function owners() {
-  const { peak, at_peak_older: older, at_peak_unprofiled: unprofiled } = view.device;
-  const shown = view.device.owners.filter(([, bytes], at) => !at || bytes >= peak / 2000);
-  return el("div", el("h2.caption", "The lines that own it"), el("div.holders",
-    shown.map(([place, bytes, via]) => holder(placeAt(place), bytes, peak, placeAt(via))),
-    remainder("Other lines", peak - older - unprofiled - sum(shown.map(owner => owner[1])), peak),
-    remainder("Allocated outside profiled lines", unprofiled, peak),
-    remainder("Allocated while the profiler was off", older, peak)));
-}
-
-// With no peak to share out, show what lines hold at the end, or else their net growth.
-function growers() {
-  const field = view.device.by_path.live.some(Boolean) ? "live" : "net";
-  const net = line => figure(line, field);
-  const lines = view.profile.lines.filter(line => net(line) > 0).sort((one, other) => net(other) - net(one));
-  return el("div", el("h2.caption", field === "live" ? "The lines that hold most at the end" : "The lines that left the most behind, callees included"), el("div.holders",
-    lines.slice(0, MOST_HOLDERS).map(line => {
-      const row = holder(placeOf(line), net(line), net(lines[0]));
-      row.children[1].textContent = field;
-      return row;
-    })));
-}
-
-// Then its holders would only repeat the next card.
-function isAtPeak(error) {
-  const { owners, peak } = view.device ?? {};
-  return error.fatal && error.device === view.deviceName && error.allocated === peak && owners.length > 0
-    && owners.every(([, bytes], at) => error.holders[at]?.bytes === bytes);
+function outsideCard() {
+  const { outside, footprint } = view.device;
+  const whole = Math.max(footprint?.outside ?? 0, sum(outside.map(share => share.bytes)));
+  return el("section.card", { id: "outside" },
+    el("div.heading", el("h2", "Outside the allocator"), el("p", "Approximately, by the line during which the driver gave it.")),
+    shareRows(outside, whole));
 }
 
 function errorCard(error) {
-  const place = placeAt(error.place), via = placeAt(error.via);
-  const shown = error.holders.slice(0, MOST_HOLDERS).filter((one, at) => !at || one.bytes >= error.allocated / 2000);
+  const place = placeAt(error.place), via = placeAt(error.via), { device } = error;
   const times = error.count > 1 ? `, ${count(error.count)} times` : "";
   return el(error.fatal ? "section.card.answer.oom.fatal" : "section.card.answer.oom",
     el("div",
-      el("h2.caption", `Out of memory on ${error.device}${error.fatal === false ? ", caught" : ""}${times}`),
+      el("h2.caption", `Out of memory on ${device}${error.fatal === false ? ", caught" : ""}${times}`),
       el("div.big", size(error.requested)),
-      el("div.where", "was asked for and could not be had"),
+      el("div.when", "was asked for", error.when ? ` ${error.when}` : " and could not be had"),
       facts([
         ["Already allocated", size(error.allocated)],
         ["Cached by the allocator", size(error.reserved - error.allocated)],
@@ -132,24 +110,30 @@ function errorCard(error) {
       ])),
     el("div",
       el("h2.caption", "The line that asked"),
-      link(place?.line, ".culprit", describePlace(place), via && el("div.where", `from ${longLabel(via)}`)),
-      el("h2.caption", "The lines that held memory then"),
-      isAtPeak(error) ? el("p", "It failed at the peak, so they are the peak's owners, below.") : el("div.holders",
-        shown.map(one => placeAt(one.place) && holder(placeAt(one.place), one.bytes, error.allocated, placeAt(one.via))),
-        remainder("Other lines", error.allocated - error.unowned - sum(shown.map(one => one.bytes)), error.allocated),
-        remainder("Held by no profiled line", error.unowned, error.allocated))));
+      place ? linkRow("div.culprit",
+        el("div.main", link(place.line, device, place.line ? code(place.line.text) : shortLabel(place))),
+        el("div.where", longLabel(place), fromLink(via, device))) : el("div.culprit", describePlace(null)),
+      el("h2.caption", "What held memory then"),
+      errorHolders(error)),
+    error.allocated > 0 && error.kinds && el("div.breakdowns", kindParts("Allocated, by kind", error.kinds)));
+}
+
+// A finding's words are pieces of text and numbers of places.
+const words = (pieces, device) => pieces.map(piece => typeof piece === "string" ? prose(piece) : placeLink(placeAt(piece), device));
+
+function findingRow(finding) {
+  const place = placeAt(finding.place), edit = placeAt(finding.edit), { device } = finding;
+  return linkRow("div.finding", el("div", el("span.badge", finding.title)),
+    el("div",
+      el("div.clip", el("b", size(finding.bytes)), place?.line && code(place.line.text),
+        el("span.where.main", place && placeLink(place, device), Object.keys(view.profile.devices).length > 1 && ` on ${device}`)),
+      el("div", words(finding.message, device), el("b.remedy", words(finding.remedy, device))),
+      edit && el("div.edit.clip", "Edit ", link(edit.line, null, shortLabel(edit),
+        edit.line ? code(edit.line.text) : el("code", finding.edit_source)))));
 }
 
 function findingsCard() {
-  const rows = view.profile.findings.map(finding => {
-    const place = placeAt(finding.place);
-    const device = Object.keys(view.profile.devices).length > 1 ? ` on ${finding.device}` : "";
-    return link(place?.line, ".finding", el("span.badge", finding.kind),
-      el("div",
-        el("div.clip", el("b", size(finding.bytes)), place?.line && code(place.line.text),
-          el("span.where", place && shortLabel(place), device)),
-        el("div", prose(finding.message))));
-  });
-  return el("section.card", { id: "findings" }, el("div.heading", el("h2", "Findings")),
+  const rows = view.profile.findings.map(findingRow);
+  return el("section.card", { id: "findings" }, el("div.heading", el("h2", "What to do")),
     rows.slice(0, MOST_FINDINGS), folded(rows.slice(MOST_FINDINGS), "more finding"));
 }

@@ -6,10 +6,11 @@ const MORE_ROWS = 200;
 function drawTable(id, rows, columns) {
   const section = byId(id), filter = section.querySelector("input"), holder = section.querySelector(".rows");
   section.hidden = !rows.length;
+  if (!rows.length) return show(holder);
   const cache = [], valuesIn = at => cache[at] ??= rows.map(row => columns[at].value(row));
   const most = columns.map((column, at) => column.field ? largest(valuesIn(at)) : 0);
   const ranked = ["at_peak", "peak", "net"].map(field => columns.findIndex(column => column.field === field));
-  let sorted = ranked.find(at => most[at]) ?? ranked.at(-1), descending = true, limit = FIRST_ROWS;
+  let sorted = ranked.find(at => most[at]) ?? ranked.findLast(at => at >= 0), descending = true, limit = FIRST_ROWS;
 
   // Compares rows by their indexes. Peak settles ties.
   function order() {
@@ -66,25 +67,42 @@ function heaviestLine(func) {
   return func.lines.reduce((best, line) => weight(line) > weight(best) ? line : best, func.lines[0]);
 }
 
+function drawDifferences() {
+  const figureColumn = (title, field, value) => ({ title, field, value });
+  const lineLink = ({ highest: index, place, label }) => {
+    const profile = unpacked(data.profiles[index]), { line } = profile.places[place];
+    return line ? anchor("a", { index, device: profile.fullest, line }, label) : label;
+  };
+  drawTable("differences", data.differences, [
+    textColumn("Line", row => row.label, lineLink, ".place"),
+    textColumn("Source", row => row.source, row => el("code", row.source)),
+    textColumn("Figure", row => data.titles[row.field], undefined, ".short"),
+    textColumn("Highest on", row => data.profiles[row.highest].label, undefined, ".short"),
+    figureColumn("Gap", "at_peak", row => row.figures[2] - row.figures[0]),
+    ...["Lowest", "Median", "Highest"].map((title, at) => figureColumn(title, "peak", row => row.figures[at])),
+  ]);
+}
+
 function drawTables() {
   const { profile, deviceName } = view;
-  const isHere = line => deviceName in line.memory;
+  const isHere = line => deviceName in line.memory || line.pinned;
   const fields = ["net", "peak", "at_peak", "live"];
-  if (profile.lines.some(line => isHere(line) && figure(line, "backward"))) fields.push("backward");
+  fields.push(...["backward", "outside", "pinned"].filter(field => profile.lines.some(line => isHere(line) && figure(line, field))));
 
+  drawDifferences();
   drawTable("functions", profile.functions.filter(func => func.lines.length), [
-    textColumn("Function", func => func.name, func => link(heaviestLine(func), "", func.name)),
+    textColumn("Function", func => func.name, func => link(heaviestLine(func), null, func.name)),
     textColumn("File", func => `${func.file.name}:${func.first_line}`, undefined, ".where"),
     ...byteColumns(fields, (func, field) => total(func.lines, field)),
   ]);
   drawTable("modules", profile.modules.filter(module => module.device === deviceName), [
-    textColumn("Module", module => module.name),
+    textColumn("Module", module => module.name, module => link(placeAt(module.place)?.line, null, module.name)),
     textColumn("Type", module => module.type, undefined, ".where"),
     countColumn("Calls", module => module.calls),
     ...byteColumns(["net", "peak", "at_peak"], (module, field) => module[field]),
   ]);
   drawTable("lines", profile.lines.filter(isHere), [
-    textColumn("Line", line => shortLabel(placeOf(line)), line => link(line, "", shortLabel(placeOf(line))), ".place"),
+    textColumn("Line", line => shortLabel(placeOf(line)), line => link(line, null, shortLabel(placeOf(line))), ".place"),
     textColumn("Source", line => plainText(line.text), line => code(line.text)),
     countColumn("Hits", line => line.hits),
     ...byteColumns(fields, figure),

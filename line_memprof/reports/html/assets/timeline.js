@@ -1,4 +1,5 @@
-// Allocated and reserved bytes over the run. A point is [event number, allocated, reserved, place].
+// Allocated and reserved bytes over the run. A point is [event number, allocated, reserved, place], and then
+// [seconds, optimizer steps finished, phase], unless it is from a snapshot.
 
 const timeline = (() => {
   const MARGIN = { left: 64, right: 10, top: 20, bottom: 22 };
@@ -12,6 +13,8 @@ const timeline = (() => {
     points = view.device?.points ?? [];
     byId("timeline").hidden = points.length < 2;
     if (points.length < 2) return;
+    const stretch = view.device.events_per_stretch;
+    byId("thinned").textContent = stretch > 1 ? `Thinned: of each ${count(stretch)} events, the highest and the lowest are drawn.` : "";
     current = summit();
     // Weights that were there all along would flatten everything else.
     fromZero.checked = points.some(point => point[1] < 0.6 * points[current][1]);
@@ -44,6 +47,9 @@ const timeline = (() => {
     const high = largest(shown.map(point => Math.max(point[1], point[2]))) || 1;
     const lowest = shown.reduce((least, point) => Math.min(least, point[1]), high);
     const low = fromZero.checked ? 0 : Math.max(lowest - Math.max((high - lowest) / 12, 1), 0);
+    const [unit, scale] = unitFor(high);
+    const labels = ticks(low, high, 5, scale).map(bytes => [bytes, bytes ? `${Number((bytes / scale).toPrecision(10))} ${unit}` : "0"]);
+    MARGIN.left = Math.max(64, 12 + 6.5 * largest(labels.map(([, label]) => label.length)));
     const [begin, end] = [shown[0][0], shown.at(-1)[0]];
     x = event => MARGIN.left + (right - MARGIN.left) * (event - begin) / (end - begin || 1);
     y = bytes => bottom - (bottom - MARGIN.top) * (bytes - low) / (high - low);
@@ -60,19 +66,37 @@ const timeline = (() => {
         shape("path", { class: "area", d: `${edge}V${bottom}H${MARGIN.left}Z` }), shape("path", { class: "edge", d: edge }));
     }
 
-    const [unit, scale] = unitFor(high);
-    const levels = ticks(low, high, 5, scale).map(bytes => [
+    const levels = labels.map(([bytes, label]) => [
       shape("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(bytes), y2: y(bytes) }),
-      shape("text", { x: MARGIN.left - 8, y: y(bytes) + 4, "text-anchor": "end" }, bytes && `${Number((bytes / scale).toPrecision(10))} ${unit}`),
+      shape("text", { class: "level", x: MARGIN.left - 8, y: y(bytes) + 4, "text-anchor": "end" }, label),
     ]);
-    const events = ticks(begin, end, right / 130).filter(event => x(event) < right - 130).map(event =>
-      shape("text", { x: x(event), y: bottom + 16, "text-anchor": "middle" }, count(event)));
+    const events = ticks(begin, end, right / 190).filter(event => x(event) < right - 190).map(event =>
+      shape("text", { class: "time", x: x(event), y: bottom + 16 }, timeOf(points[pointAt(x(event), 0)]) ?? count(event)));
     cursor = shape("g", { class: "cursor", visibility: "hidden" },
       shape("line", { y1: MARGIN.top, y2: bottom }), shape("circle", { r: 4 }));
     selection = shape("rect", { class: "selection", y: MARGIN.top, height: bottom - MARGIN.top });
-    show(chart, shape("svg", { "aria-hidden": true }, levels, events,
-      shape("text", { x: right, y: bottom + 16, "text-anchor": "end" }, "allocator events"),
+    show(chart, shape("svg", { "aria-hidden": true }, phaseBands(shown, bottom), levels, events,
+      shape("text", { x: right, y: bottom + 16, "text-anchor": "end" }, "spaced by allocator events"),
       series(2, "reserved"), series(1, "allocated"), summitMark(right), selection, cursor));
+  }
+
+  const timeOf = ([, , , , seconds, steps], options) => seconds === undefined ? null : `${clock(seconds, options)}${steps ? `, step ${count(steps)}` : ""}`;
+
+  // Thinning keeps highs and lows, which may all fall in one phase of each step. So a thinned run gets a band only where
+  // several points share a phase and a step, and a backward pass's only if forward passes show too.
+  function phaseBands(shown, bottom) {
+    const isThinned = view.device.events_per_stretch > 1, outlines = new Map();
+    const isSame = (one, other) => one[5] === other[5] && one[6] === other[6];
+    for (let from = 0, to = 1; from < shown.length; from = to++) {
+      const phase = shown[from][6];
+      while (to < shown.length && isSame(shown[to], shown[from])) to++;
+      if (!phase || (isThinned && to - from < 3)) continue;
+      const [left, right] = [x(shown[from][0]), x((shown[to] ?? shown[to - 1])[0])];
+      outlines.set(phase, `${outlines.get(phase) ?? ""}M${left.toFixed(1)},${MARGIN.top}H${right.toFixed(1)}V${bottom}H${left.toFixed(1)}Z`);
+    }
+    if (isThinned && !points.some(point => point[6] === "forward")) outlines.delete("backward");
+    show(byId("phases"), [...outlines.keys()].map(phase => colourKey(`phase-${phase}`, phase)));
+    return [...outlines].map(([phase, d]) => shape("path", { class: `band phase-${phase}`, d }));
   }
 
   function summitMark(right) {
@@ -99,7 +123,7 @@ const timeline = (() => {
 
   function moveTo(at) {
     current = Math.min(Math.max(at, first), last);
-    const [event, allocated, reserved, index] = points[current], place = placeAt(index);
+    const [event, allocated, reserved, index, , , phase] = points[current], place = placeAt(index);
     const box = chart.getBoundingClientRect();
     cursor.setAttribute("visibility", "visible");
     cursor.setAttribute("transform", `translate(${x(event)})`);
@@ -107,7 +131,8 @@ const timeline = (() => {
     chart.setAttribute("aria-valuenow", event);
     chart.setAttribute("aria-valuetext", `${size(allocated)} allocated${place ? ` at ${longLabel(place)}` : ""}`);
     showTip(box.left + x(event), box.top + y(allocated),
-      el("div", el("b", size(allocated)), ` allocated, ${size(reserved)} reserved`), describePlace(place));
+      el("div", el("b", size(allocated)), ` allocated, ${size(reserved)} reserved`),
+      phase && el("div.where", `${phase}, at ${timeOf(points[current], { withDate: true })}`), describePlace(place));
   }
 
   function leave() {

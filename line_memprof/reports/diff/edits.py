@@ -1,0 +1,127 @@
+"""What was edited between two runs, from the source that their profiles hold."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections import defaultdict
+from difflib import SequenceMatcher
+from typing import TypedDict
+
+from line_memprof.data.masking import masked
+from line_memprof.data.profile import ProfileData
+from line_memprof.data.schema import Line
+from line_memprof.reports.diff.matching import paired_files
+
+Text = list[tuple[int, str]]  # numbered lines
+
+
+class Edit(TypedDict):
+    file: str | None  # None for the command
+    lineno: int | None  # in the new file
+    old: list[str]
+    new: list[str]
+
+
+class Source:
+    """What one profile knows of its files."""
+
+    def __init__(self, profile: ProfileData) -> None:
+        self.whole: dict[str, Text] = {
+            file: list(enumerate(lines, start=1)) for file, lines in profile.document.get("other_files", {}).items()
+        }
+        self.functions: dict[str, dict[str, Text]] = defaultdict(dict)  # by file and name
+        self.libraries: set[str] = set()
+        for one in profile.document["functions"]:
+            text = list(enumerate(one["source"], start=one["source_start"]))
+            known = self.functions[one["file"]]
+            known[one["name"]] = known.get(one["name"], []) + text
+            if one["name"] == "<module>" and one["source_start"] == 1 and text:
+                self.whole[one["file"]] = text
+            if one["library"]:
+                self.libraries.add(one["file"])
+        self.edited: dict[str, set[int]] = defaultdict(set)  # by file: the lines that the other run's source lacks
+
+    @property
+    def files(self) -> set[str]:
+        return {*self.whole, *self.functions}
+
+
+class Edits:
+    def __init__(self, old: ProfileData, new: ProfileData) -> None:
+        self.old, self.new = Source(old), Source(new)
+        self.all = _of_command(old, new)  # in the user's own files
+        self._new_files = paired_files(self.old.files, self.new.files)
+        # Two versions of a script are often kept side by side, under two names.
+        before, after = _script(old), _script(new)
+        if before and after and before not in self._new_files and after not in self._new_files.values():
+            self._new_files[before] = after
+        self._old_files = {after: before for before, after in self._new_files.items()}
+        for before, after in sorted(self._new_files.items(), key=lambda pair: pair[1]):
+            if before in self.old.whole and after in self.new.whole:
+                self._compare(before, self.old.whole[before], after, self.new.whole[after])
+            else:
+                self._compare_functions(before, after)
+
+    def _compare_functions(self, before: str, after: str) -> None:
+        for name, text in self.old.functions[before].items():
+            # A comprehension or an inner function is part of its outer one's text.
+            if text and (other := self.new.functions[after].get(name)):
+                self._compare(before, text, after, other, is_listed=not self._has_outer(name, before, after))
+
+    def _has_outer(self, name: str, before: str, after: str) -> bool:
+        outer = name.rpartition(".<locals>.")[0]
+        return outer in self.old.functions[before] and outer in self.new.functions[after]
+
+    def _compare(self, before: str, old: Text, after: str, new: Text, *, is_listed: bool = True) -> None:
+        old, new = ([(number, text) for number, text in one if _is_code(text)] for one in (old, new))
+        old_texts, new_texts = ([masked(text.strip()) for _, text in one] for one in (old, new))
+        if old_texts == new_texts:
+            return
+        for kind, start, end, new_start, new_end in SequenceMatcher(None, old_texts, new_texts).get_opcodes():
+            if kind == "equal":
+                continue
+            self.old.edited[before].update(number for number, _ in old[start:end])
+            self.new.edited[after].update(number for number, _ in new[new_start:new_end])
+            if is_listed and after not in self.new.libraries:
+                self.all.append(
+                    {
+                        "file": after,
+                        "lineno": new[min(new_start, len(new) - 1)][0] if new else 1,
+                        "old": old_texts[start:end],
+                        "new": new_texts[new_start:new_end],
+                    }
+                )
+
+    def absence(self, line: Line, *, is_old: bool) -> str:
+        """Why the other run has no such line: `edited`, `not_run`, or `idle` if it may have run and done nothing."""
+        own, other, files = (self.old, self.new, self._new_files) if is_old else (self.new, self.old, self._old_files)
+        has_function = line["function"] in other.functions.get(files.get(line["file"], ""), {})
+        is_renamed = not has_function and line["function"] != "<module>" and self._has_new_name(line, own)
+        if line["lineno"] in own.edited[line["file"]] or is_renamed:
+            return "edited"
+        return "not_run" if has_function and line["hits"] else "idle"
+
+    @staticmethod
+    def _has_new_name(line: Line, own: Source) -> bool:
+        text = own.functions[line["file"]].get(line["function"], [])
+        heading = next((number for number, one in text if one.lstrip().startswith(("def ", "async def "))), None)
+        return heading in own.edited[line["file"]]
+
+
+def _script(profile: ProfileData) -> str | None:
+    run = profile.document.get("run")
+    path = os.path.normpath(os.path.join(run.get("folder", ""), run["command"][0])) if run and run["command"] else None
+    return path if any(one["file"] == path for one in profile.document["functions"]) else None
+
+
+def _is_code(text: str) -> bool:
+    return bool(text.strip()) and not text.lstrip().startswith("#")
+
+
+def _of_command(old: ProfileData, new: ProfileData) -> list[Edit]:
+    runs = [run for one in (old, new) if (run := one.document.get("run")) and run.get("is_program")]
+    arguments = [[masked(shlex.join(run["command"][1:]))] if run["command"][1:] else [] for run in runs]
+    if len(runs) < 2 or arguments[0] == arguments[1]:
+        return []
+    return [{"file": None, "lineno": None, "old": arguments[0], "new": arguments[1]}]
