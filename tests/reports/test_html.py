@@ -60,11 +60,14 @@ def test_the_timeline(real, visit):
     points = load_stats(real).document["devices"]["cuda:0"]["timeline"]["points"]
     assert points[0][0] < low < high < points[-1][0]
     page.click("#timeline-reset")
+    summit = page.locator("circle.summit").bounding_box()  # the click may have scrolled
+    y = summit["y"] + 60
     page.mouse.move(x, y)
     assert page.inner_text("#answer .big") in page.inner_text("#tip")
     page.mouse.click(x, y)
     assert current(page) == "SPIKE" and not page.is_visible("#tip")
-    page.go_back()
+    page.evaluate("history.back()")
+    page.wait_for_function("() => !location.hash")
     page.locator("circle.summit").evaluate("() => new Promise(requestAnimationFrame)")
     assert page.locator("circle.summit").bounding_box()["y"] == pytest.approx(summit["y"], abs=2)
 
@@ -159,12 +162,15 @@ def test_light_and_dark(visit):
         return int(page.evaluate("getComputedStyle(document.body).backgroundColor")[4:].split(",")[0])
 
     assert brightness() > 200
-    page.emulate_media(color_scheme="dark")
-    assert brightness() < 50
+    if page.context.browser.browser_type.name == "chromium":  # Firefox's driver cannot set the system's choice
+        page.emulate_media(color_scheme="dark")
+        assert brightness() < 50
+        page.click("#theme")
+        assert brightness() > 200
     page.click("#theme")
-    assert brightness() > 200
+    page.emulate_media(color_scheme="light")
     page.reload()
-    assert brightness() > 200
+    assert brightness() < 50
 
 
 def test_a_phone_needs_no_sideways_scrolling(real, visit):

@@ -192,6 +192,6 @@ const timeline = (() => {
   chart.onkeyup = event => event.key === "Tab" && moveTo(current);
   reset.onclick = () => zoom(0, points.length - 1);
   fromZero.onchange = draw;
-  addEventListener("resize", draw);
+  new ResizeObserver(draw).observe(chart);  // a scroll bar that appears narrows it too
   return { start };
 })();
