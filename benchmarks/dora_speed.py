@@ -2,7 +2,8 @@
 
 Nothing is cached between calls. A time is the median over rounds, each of which gives every method in turn to
 triton.testing.do_bench, which clears the GPU's cache before each call. `queued` is the time of a call that the host
-has issued ahead of the GPU: where it is much lower, the host is the limit. The peak is that of one call.
+has issued ahead of the GPU: where it is much lower, the host is the limit. `host` is the time to issue a call. The
+peak is that of one call. `--host` takes the host's time alone. A dry run can too, less the driver's and cuBLAS's part.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +24,8 @@ import triton
 from dora_accuracy import Case, peft_layer
 from torch import Tensor, nn
 from triton.testing import do_bench
+
+from line_memprof import dry_run
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from fused_dora import DoraLinear
@@ -101,6 +105,26 @@ def queued_time(work: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
+def host_times(methods: Methods, turns: int = 40) -> dict[str, float]:
+    """Milliseconds. A turn starts with an idle GPU and is short, so no call waits for room in the GPU's queue."""
+    times: dict[str, list[float]] = {name: [] for name in methods}
+    for _ in range(turns):
+        for name, work in methods.items():
+            torch.cuda.synchronize()
+            for _ in range(5):
+                start = time.perf_counter()
+                work()
+                times[name].append(1e3 * (time.perf_counter() - start))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def host_verdict() -> str:
+    methods = layer_methods(Case(inputs=SHAPES[0][0], outputs=SHAPES[0][1]), with_compiled=False)
+    lora, fused = host_times({name: methods[name] for name in ("PEFT LoRA", "fused")}, turns=400).values()
+    outcome = "met" if fused <= 1.1 * lora else "MISSED"
+    return f"{fused:.3f} ms, {fused / lora:.2f}x PEFT LoRA's {lora:.3f} (at most 1.1): {outcome}"
+
+
 def compare(title: str, methods: Methods, rounds: int) -> dict[str, tuple[float, float]]:
     """Prints and returns each method's milliseconds and MB."""
     peaks = {name: extra_peak(work) / 1e6 for name, work in methods.items()}
@@ -109,9 +133,11 @@ def compare(title: str, methods: Methods, rounds: int) -> dict[str, tuple[float,
         for name, work in methods.items():
             times[name].append(do_bench(work, return_mode="median"))
     print(f"\n{title}")
-    for name, each in times.items():
-        time = f"{statistics.median(each):7.3f} ms ({min(each):.3f}-{max(each):.3f})"
-        print(f"  {name:20}{time}, queued {queued_time(methods[name]):7.3f} ms,{peaks[name]:8.1f} MB", flush=True)
+    for name, host in host_times(methods, turns=5).items():
+        each = times[name]
+        whole = f"{statistics.median(each):7.3f} ms ({min(each):.3f}-{max(each):.3f})"
+        parts = f"queued {queued_time(methods[name]):7.3f} ms, host {host:6.3f} ms"
+        print(f"  {name:20}{whole}, {parts},{peaks[name]:8.1f} MB", flush=True)
     return {name: (statistics.median(each), peaks[name]) for name, each in times.items()}
 
 
@@ -124,7 +150,9 @@ def verdict(fused: tuple[float, float], yardstick: str, its_time: float, most_ra
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--host", action="store_true", help="only the host's time for the layer")
+    arguments = parser.parse_args()
+    rounds = arguments.rounds
     if not torch.cuda.is_available():
         parser.exit(1, "This benchmark needs a real GPU.\n")
     print(
@@ -132,6 +160,8 @@ def main() -> None:
     )
 
     torch.manual_seed(0)
+    if arguments.host:
+        return print(f"{'DRY RUN. ' * dry_run.is_active()}The layer's host time:", host_verdict())
     results = []
     for inputs, outputs in SHAPES:
         case, shape = Case(inputs=inputs, outputs=outputs), f"{inputs} inputs, {outputs} outputs"
@@ -149,6 +179,7 @@ def main() -> None:
     print("  norm, rank 16: ", verdict(low["fused"], "one read of W", low["copy of W"][0] / 2, 1.25, 4))
     print("  norm, rank 384:", verdict(high["fused"], "torch.compile", high["torch.compile"][0], 0.75, 64))
     print("  layer, rank 16:", verdict(layer["fused"], "PEFT LoRA", layer["PEFT LoRA"][0], 1.15, 240))
+    print("  its host time: ", host_verdict())
 
 
 if __name__ == "__main__":

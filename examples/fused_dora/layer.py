@@ -83,12 +83,12 @@ class DoraLinear(nn.Module):
 
     @torch.compiler.disable  # there is nothing left to fuse
     def forward(self, x: Tensor) -> Tensor:
-        weight, device = self.base.weight, x.device.type
+        base, device = self.base, x.device.type
+        weight, inputs = base.weight, base.in_features
         state = _checked_quant_state(weight)
         if torch.is_autocast_enabled(device):
             x = x.to(torch.get_autocast_dtype(device))
             weight = weight if state else weight.to(x.dtype)
-        inputs, outputs = self.base.in_features, self.base.out_features
         if x.shape[-1:] != (inputs,) or x.device != weight.device:
             raise ValueError(f"Give an input of shape [..., {inputs}] on {weight.device}, not {x.shape} on {x.device}.")
         if x.dtype not in (DTYPES if state else (weight.dtype,)):
@@ -96,11 +96,10 @@ class DoraLinear(nn.Module):
         if weight.requires_grad and torch.is_grad_enabled():
             raise ValueError("DoRA's base weight gets no gradient. Freeze it: layer.base.weight.requires_grad_(False).")
         with torch.cuda.device_of(x):
-            out = DoraFunction.apply(
-                x.reshape(-1, inputs), self.lora_a, self.lora_b, self.magnitude, self.base.bias, weight, state,
+            return DoraFunction.apply(
+                x, self.lora_a, self.lora_b, self.magnitude, base.bias, weight, state,
                 self.scaling, self.dropout if self.training else 0.0, torch.is_grad_enabled(),
             )  # fmt: skip
-        return out.view(*x.shape[:-1], outputs)
 
     def extra_repr(self) -> str:
         return f"rank={self.lora_a.shape[0]}, scaling={self.scaling:g}, dropout={self.dropout:g}"
@@ -120,11 +119,18 @@ def _columns(matrix: Tensor, which: slice) -> Tensor:
     return matrix if which.stop is None else matrix[:, which]  # a view costs microseconds, which small layers notice
 
 
+def _rows(batch: Tensor) -> Tensor:
+    """Called inside the autograd function, where a view adds no node to the graph."""
+    return batch if batch.ndim == 2 else batch.reshape(-1, batch.shape[-1])
+
+
 def _matmul(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
     """cuBLAS where the dtypes agree. Else a kernel of ours, which needs no cast and so no copy of an activation."""
     if not left.dtype == right.dtype == dtype:
         return product(left, right, dtype)
-    return torch.mm(left, right, out=left.new_empty((left.shape[0], right.shape[1])))  # autocast leaves `out=` alone
+    if torch.is_autocast_enabled(left.device.type):  # it leaves a call with `out=` alone
+        return torch.mm(left, right, out=left.new_empty((left.shape[0], right.shape[1])))
+    return torch.mm(left, right)
 
 
 class DoraFunction(torch.autograd.Function):
@@ -135,15 +141,17 @@ class DoraFunction(torch.autograd.Function):
         ctx: Any, x: Tensor, a: Tensor, b: Tensor, magnitude: Tensor, bias: Tensor | None, weight: Tensor, state: Any,
         scaling: float, dropout: float, has_backward: bool,
     ) -> Tensor:  # fmt: skip
+        ctx.x_shape = x.shape
+        result = x.new_empty((*x.shape[:-1], b.shape[0]))  # autograd forbids changing a returned view in place
+        x, out = _rows(x), _rows(result)
         kept, mask, boost = x, None, None
         if dropout:
             mask = torch.native_dropout(x, dropout, True)[1]
             kept, boost = x * mask, 1 / (1 - dropout)  # the kernels apply the boost, which would round here
 
-        shape = x.shape[0], b.shape[0]
         # Under dropout, PEFT has this product in a float32 adapter's precision, and the magnitude's gradient shows it.
-        base = x.new_empty(shape, dtype=torch.promote_types(x.dtype, a.dtype) if dropout else x.dtype)
-        out = x.new_empty(shape) if dropout or has_backward else base
+        base_dtype = torch.promote_types(x.dtype, a.dtype) if dropout else x.dtype
+        base = torch.empty_like(out, dtype=base_dtype) if dropout or has_backward else out
         norms = []
         for rows, slab in slabs(weight, state, x.dtype, axis=0):
             if base.dtype == x.dtype:
@@ -160,7 +168,7 @@ class DoraFunction(torch.autograd.Function):
 
         ctx.save_for_backward(kept, mask, base, hidden, a, b, magnitude, norm, weight)
         ctx.state, ctx.scaling, ctx.boost = state, scaling, boost
-        return out
+        return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -168,6 +176,7 @@ class DoraFunction(torch.autograd.Function):
             raise RuntimeError("The fused DoRA layer has no second derivative. Leave out create_graph=True.")
         kept, mask, base, hidden, a, b, magnitude, norm, weight = ctx.saved_tensors
         needs_x, needs_a, _, _, needs_bias = ctx.needs_input_grad[:5]
+        grad = _rows(grad)
         grad_base, grad_b, grad_magnitude, scaled_b = scale_and_add_backward(
             grad, base, hidden, b, magnitude, norm, ctx.scaling, ctx.boost, needs_base=needs_x
         )
@@ -179,6 +188,7 @@ class DoraFunction(torch.autograd.Function):
                 part = _columns(grad_x, columns).addmm_(grad_base, slab)
                 if mask is not None:
                     part.mul_(_columns(mask, columns)).addmm_(grad, slab)
+            grad_x = grad_x if len(ctx.x_shape) == 2 else grad_x.view(ctx.x_shape)
         grad_a = _matmul(grad_hidden.T, kept, a.dtype) if needs_a else None
         grad_bias = grad.sum(0, dtype=torch.float32) if needs_bias else None
         return grad_x, grad_a, grad_b, grad_magnitude, grad_bias, None, None, None, None, None

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import launch
 from .tiles import Tiles, add_product, are_16_bit, cdiv, finished_product, fit, indices, load, product, split
 
 LOW_RANK = 64  # up to here, reading W takes longer than multiplying it
@@ -34,14 +35,14 @@ def row_norm(weight: Tensor, a: Tensor, b: Tensor, scaling: float) -> Tensor:
             count, span = split(inputs, row_tiles, least_span=4096)
             parts = norm if count == 1 else norm.new_empty((count, outputs))
             gram = None if are_16_bit(weight.dtype, a.dtype) else product(a, a.T, scale=scaling / 2)
-            _low_rank_kernel[row_tiles, count](*operands, span, parts, gram, count == 1, rank, **tiles.options())
+            tiles.launch(_low_rank_kernel, (row_tiles, count, 1), *operands, span, parts, gram, count == 1, rank)
         else:
             shares = cdiv(rank, tiles.columns) + 1
             count, span = split(inputs, row_tiles * shares, least_span=2048, wanted=1056)
             parts, gram = norm.new_empty((count * shares, outputs)), product(a, a.T, scale=scaling / 2)
-            _high_rank_kernel[row_tiles * shares, count](*operands, span, parts, gram, rank, **tiles.options())
+            tiles.launch(_high_rank_kernel, (row_tiles * shares, count, 1), *operands, span, parts, gram, rank)
         if parts is not norm:
-            _root_of_parts_kernel[(cdiv(outputs, 256),)](parts, norm, outputs, parts.shape[0], 256)
+            launch(_root_of_parts_kernel, (cdiv(outputs, 256), 1, 1), parts, norm, outputs, parts.shape[0], 256)
     return norm
 
 

@@ -64,9 +64,10 @@ def scale_and_add(
     """
     (tokens, outputs), rank = base.shape, b.shape[1]
     tiles = Tiles(32 if rank <= 32 else 64, 128, fit(rank, 64 if are_16_bit(hidden.dtype, b.dtype) else 32))
-    _scale_and_add_kernel[(cdiv(tokens, tiles.rows) * cdiv(outputs, tiles.columns),)](
-        out, base, hidden, b, b.stride(), magnitude, norm, bias, scaling, boost or 1.0, tokens, outputs,
-        boost is not None, rank, **tiles.options(),
+    tiles.launch(
+        _scale_and_add_kernel, (cdiv(tokens, tiles.rows) * cdiv(outputs, tiles.columns), 1, 1),
+        out, base, hidden, b, b.stride(), magnitude, norm, bias, float(scaling), boost or 1.0, tokens, outputs,
+        boost is not None, rank,
     )  # fmt: skip
 
 
@@ -119,8 +120,9 @@ def scale_and_add_backward(
     scaled_b = b.new_empty((outputs, rank))
     b_parts = new_parts(b, count, (outputs, rank), b.dtype)
     magnitude_parts = new_parts(b, count * rank_tiles, (outputs,), magnitude.dtype)
-    _scale_and_add_backward_kernel[feature_tiles * rank_tiles, count](
+    tiles.launch(
+        _scale_and_add_backward_kernel, (feature_tiles * rank_tiles, count, 1),
         grad, grad.stride(), base, hidden, b, b.stride(), magnitude, norm, grad_base, scaled_b, b_parts,
-        magnitude_parts, scaling, boost or 1.0, tokens, outputs, span, boost is not None, rank, **tiles.options(),
+        magnitude_parts, float(scaling), boost or 1.0, tokens, outputs, span, boost is not None, rank,
     )  # fmt: skip
     return grad_base, sum_parts(b_parts, count), sum_parts(magnitude_parts, count * rank_tiles), scaled_b

@@ -1,12 +1,14 @@
 """What the DoRA kernels share: tiles, and products that keep float32's precision."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from .launching import launch
 
 if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 4):
     raise ImportError(
@@ -25,8 +27,9 @@ class Tiles(NamedTuple):
     step: int
     warps: int = 4
 
-    def options(self) -> dict[str, int]:
-        return {"ROWS": self.rows, "COLUMNS": self.columns, "STEP": self.step, "num_warps": self.warps}
+    def launch(self, kernel: Any, grid: tuple[int, int, int], *arguments: Any) -> None:
+        """For a kernel whose last parameters are ROWS, COLUMNS and STEP."""
+        launch(kernel, grid, *arguments, self.rows, self.columns, self.step, warps=self.warps)
 
 
 def split(terms: int, programs: int, least_span: int, wanted: int = 264) -> tuple[int, int]:
@@ -138,7 +141,6 @@ def product(left: Tensor, right: Tensor, dtype: torch.dtype = torch.float32, sca
     grid = cdiv(height, tiles.rows), cdiv(width, tiles.columns)
     count, span = split(terms, grid[0] * grid[1], least_span=256)
     parts = new_parts(left, count, (height, width), dtype)
-    _product_kernel[(*grid, count)](
-        left, left.stride(), right, right.stride(), parts, scale, height, width, terms, span, **tiles.options()
-    )
+    operands = left, left.stride(), right, right.stride()
+    tiles.launch(_product_kernel, (*grid, count), *operands, parts, float(scale), height, width, terms, span)
     return sum_parts(parts, count).to(dtype)

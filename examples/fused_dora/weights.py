@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import launch
 from .tiles import cdiv
 
 SLAB_ELEMENTS = 2**26
@@ -39,7 +40,8 @@ def _dequantize(weight: Tensor, state: Any, corner: int, slab: Tensor) -> None:
     group = math.gcd(state.shape[1], state.blocksize, SLAB_ALIGNMENT)  # runs of this length share a scale
     outer = state.state2
     nested = (outer.code, outer.absmax, state.offset, outer.blocksize) if state.nested else (None, None, None, 0)
-    _dequantize_kernel[(cdiv(slab.numel(), ELEMENTS_A_PROGRAM),)](
+    launch(
+        _dequantize_kernel, (cdiv(slab.numel(), ELEMENTS_A_PROGRAM), 1, 1),
         slab, weight.data.view(torch.uint8), state.code, state.absmax, *nested,
         corner // group, slab.numel() // group, slab.shape[1] // group, state.shape[1] // group,
         state.blocksize, group, ELEMENTS_A_PROGRAM // group,

@@ -65,6 +65,33 @@ def test_a_step_builds_no_dense_matrix(nf4, most):
     assert grad.nbytes < extra_peak(lambda: layer(x).backward(grad)) <= most
 
 
+def test_a_remembered_launch_is_the_one_that_triton_would_make(monkeypatch):
+    from fused_dora import launching
+    from triton.backends.nvidia.driver import CudaLauncher
+
+    launches, plain = [], CudaLauncher.__call__
+
+    def note(launcher, *arguments):
+        shown = [(one.dtype, one.shape) if isinstance(one, torch.Tensor) else one for one in arguments]
+        launches.append((launcher, *shown[:6], *shown[7:]))  # the seventh is made anew for each launch's hooks
+        return plain(launcher, *arguments)
+
+    def steps():
+        launches.clear()
+        for tokens, offset in [(32, 0), (32, 1), (1, 0), (32, 0)]:  # Triton compiles apart for alignment, and for 1
+            room = torch.empty(tokens * 64 + offset, device="cuda", dtype=torch.bfloat16)
+            layer(room[offset:].view(tokens, 64)).sum().backward()
+        return list(launches)
+
+    monkeypatch.setattr(CudaLauncher, "__call__", note)
+    layer = DoraLinear(base_layer(Case(inputs=64, outputs=64), "cuda"), rank=16, dtype=torch.float32)
+    steps()
+    remembered = steps()
+    monkeypatch.setattr(launching, "MOST_REMEMBERED", 0)
+    monkeypatch.setattr(launching, "_compiled", {})
+    assert len(remembered) > 12 and remembered == steps()
+
+
 def test_a_layer_on_the_cpu_is_refused():
     with pytest.raises(ValueError, match=r"Call \.cuda\(\)"):
         DoraLinear(torch.nn.Linear(8, 8), rank=2)

@@ -182,6 +182,14 @@ def test_strided_inputs_and_gradients():
 
 
 @computed
+def test_a_batch_gives_what_its_rows_give_and_may_be_changed_in_place():
+    layer, x, grad = trained(), random(3, 2, 75).transpose(0, 1), random(2, 3, 139)
+    batched, flat = results(layer, x, grad), results(layer, x.reshape(6, 75), grad.view(6, 139))
+    torch.testing.assert_close([one.flatten() for one in batched], [one.flatten() for one in flat])
+    assert layer(x).relu_().min() >= 0 and layer(x[0, 0]).shape == (139,)
+
+
+@computed
 def test_no_tokens():
     out, grad_x, *gradients = results(trained(), random(2, 0, 75))
     assert out.shape == (2, 0, 139) and grad_x.shape == (2, 0, 75)
