@@ -14,9 +14,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.line_memprof-examples
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
-	then $(BIN)/python examples/mistral_attention.py; \
+	then $(BIN)/python examples/mistral_attention.py --brief; \
 	else echo 'No GPU was found, so this is a dry run.'; \
-	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py; fi
+	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py --brief; fi
 
 test: $(VENV)/.line_memprof-test,lint
 	$(BIN)/python -m pytest -n 2
@@ -41,8 +41,9 @@ matrix:
 	done; echo "Failed:$${failed:- none}"; test -z "$$failed"
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.line_memprof-%: $(NATIVE) | $(BIN)/python
-	$(BIN)/python -m pip install --no-compile --editable '.[$*]' $(TORCH)
-	touch $@
+	@echo 'Installing into $(VENV). The first time, this takes a few minutes.'
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]' $(TORCH)
+	@touch $@

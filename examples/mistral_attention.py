@@ -78,6 +78,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=32, help="layers of the random model")
     parser.add_argument("--prompt-tokens", type=int, default=694)
     parser.add_argument("--new-tokens", type=int, default=49, help="one forward pass each")
+    parser.add_argument("--brief", action="store_true", help="only eager attention's own table, and the conclusions")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.exit(1, f"There is no GPU. Use a pretend one: memprof --dry-run -l {__file__}\n")
@@ -89,12 +90,14 @@ def main() -> None:
         model.set_attn_implementation(implementation)
         generate(model, prompt, 2)  # the first matrix product makes cuBLAS's workspace
 
-        profiler = LineProfiler(attention_class(model).forward, function)
+        profiler = LineProfiler(function) if arguments.brief else LineProfiler(attention_class(model).forward, function)
         with profiler:
             generate(model, prompt, arguments.new_tokens)
-        print(f"\n===== {implementation} =====\n")
-        profiler.print_stats()
-        conclusions.append(describe(implementation, function, profiler.get_stats()))
+        stats = profiler.get_stats()
+        if implementation == "eager" or stats.warnings or not arguments.brief:
+            print(f"\n===== {implementation} =====\n")
+            profiler.print_stats()
+        conclusions.append(describe(implementation, function, stats))
 
     print("===== What the tables show =====\n", *conclusions, sep="\n")
     print(

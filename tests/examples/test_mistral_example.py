@@ -26,3 +26,8 @@ def test_the_known_values():
 def test_a_checkpoint():
     output = python(EXAMPLE, "--model", pretrained("distilbert/distilgpt2"), "--new-tokens", 2).stdout
     assert "Function: GPT2Attention.forward" in output and figures(output, "softmax(")[0] == 12
+
+
+def test_the_demo_is_short_and_ends_on_the_point():
+    rows = python(EXAMPLE, "--brief", "--layers", 1, "--new-tokens", 2).stdout.splitlines()
+    assert len(rows) < 55 and "softmax(" in "".join(rows) and rows[-1].startswith("Fused attention does not")
