@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 _ADDING = frozenset(
     ["append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault", "put", "put_nowait"]
 )
+_CLOSERS = {f"'{opener}' was never closed": closer for opener, closer in zip("([{", ")]}", strict=True)}
 _PARTS = (ast.expr, ast.keyword, ast.withitem)  # of a statement itself, and not of its body
 
 
@@ -20,7 +21,11 @@ def _statements(text: str, first_lineno: int) -> list[ast.stmt]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has already said what it thinks of this source
             tree = ast.parse("if 1:\n" * is_indented + text)
-    except (SyntaxError, ValueError, RecursionError):
+    except SyntaxError as error:
+        # Python 3.10 does not count a last line that only closes a bracket as part of its function.
+        closer = _CLOSERS.get(error.msg)
+        return _statements(f"{text}\n{closer}", first_lineno) if closer else []
+    except (ValueError, RecursionError):
         return []
     ast.increment_lineno(tree, first_lineno - 1 - is_indented)
     return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]

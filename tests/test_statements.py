@@ -42,7 +42,8 @@ def test_storing(source, expected):
         (["a = make(", "    n if rare else", "    m,", ")"], {7: 8, 8: 5, 9: 3}, {7: 5, 8: 5, 9: 3}),
         (["a = (", "    b or", "    make()", ")"], {7: 4, 8: 4, 9: 1}, {7: 4, 8: 4, 9: 1}),
         (["for a in b:", "    make()"], {7: 5, 8: 4}, {7: 5, 8: 4}),
-        (["a = make(["], {7: 2, 8: 1}, {7: 2, 8: 1}),
+        (["a = make([", "    n,"], {7: 2, 8: 1}, {7: 1, 8: 1}),
+        (["a = = make(", "    n)"], {7: 2, 8: 1}, {7: 2, 8: 1}),
     ],
 )
 def test_executions(source, hits, expected):

@@ -22,12 +22,14 @@ _ABSENCES = {
     ("added", "idle"): "not run before, or no memory",
 }
 _NOTABLE_SHARE = 0.05
+_OUT_OF_MEMORY = "ran out of memory"
 
 
 def _cut_short(side: Side, other: Side) -> str | None:
     """Two servers that were both stopped can be compared. One that crashed cannot, with one that did not."""
     if side["out_of_memory"]:
-        return "ran out of memory"
+        # A snapshot has no ending, and its errors may have been caught, as cuDNN's are in every run.
+        return None if other["out_of_memory"] and not (side["ending"] or other["ending"]) else _OUT_OF_MEMORY
     return _EARLY_ENDINGS.get(side["ending"] or "") if side["ending"] != other["ending"] else None
 
 
@@ -49,7 +51,7 @@ def notices(comparison: Comparison) -> list[str]:
     for name, side, other in (("old", old, new), ("new", new, old)):
         if side["dry_run"] and not other["dry_run"]:
             found.append(f"Only the {name} profile is a DRY RUN, so small differences may not come from the code.")
-        if reason := _cut_short(side, other):
+        if reason := _OUT_OF_MEMORY if side["out_of_memory"] else _cut_short(side, other):
             found.append(f"The {name} run {reason}, so its peak is only as far as it got.")
         found += [f"Warning in the {name} profile: {warning}" for warning in side["warnings"]]
     if (lines := _other_branch(comparison)) and not (_cut_short(old, new) or _cut_short(new, old)):
@@ -72,7 +74,8 @@ def is_comparable(comparison: Comparison, device: str) -> bool:
 def direction(comparison: Comparison, device: str) -> int:
     """1 for growth and -1 for a saving, where the change may be put down to the code. Otherwise 0."""
     change = comparison["devices"][device]["peak"]["change"]
-    if not change or not is_comparable(comparison, device) or (change < 0 and _other_branch(comparison)):
+    is_doubtful = comparison["new"]["out_of_memory"] or _other_branch(comparison)
+    if not change or not is_comparable(comparison, device) or (change < 0 and is_doubtful):
         return 0
     return 1 if change > 0 else -1
 
