@@ -10,7 +10,8 @@ import pytest
 from samples import many_lines, out_of_memory, sample, totals_only, with_source
 from support import BLOCKS, ROOT, line, python, units
 
-from line_memprof import Profile
+from line_memprof import Profile, load_stats
+from line_memprof.reports.verdict import next_commands
 
 nbclient = pytest.importorskip("nbclient")
 nbformat = pytest.importorskip("nbformat")
@@ -187,3 +188,10 @@ def test_the_out_of_memory_box_accounts_for_every_byte():
     document["ooms"][0] |= {"allocated": 2**23 + 3 * 10**6, "unowned": 3 * 10**6}
     box = Profile(document)._repr_html_().partition("Out of memory")[2].partition("</table>")[0]
     assert "3.0 MB" in box and "no profiled line" in box
+
+
+def test_fit_is_not_offered_for_the_server_that_started_a_kernel(kernel):
+    kernel.run("%%memprof -D failed.memprof\ntorch.empty(2**40, device='cuda')")
+    profile = load_stats(kernel.folder / "failed.memprof")
+    server = profile.document["run"] | {"command": ["-m", "jupyterlab"], "is_program": True, "is_notebook": False}
+    assert profile.document["ooms"][0]["fatal"] and next_commands(profile, server) == []

@@ -250,6 +250,7 @@ class _RunDetail(TypedDict, total=False):
     interval: float  # the seconds between its saves
     idle_cards: dict[str, IdleCard]  # by device
     is_program: bool  # `command` would run it again, which it would not for a notebook
+    is_notebook: bool  # then its parent's command would not either
     folder: str  # in which it began
     world_size: int
 

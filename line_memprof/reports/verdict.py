@@ -48,7 +48,7 @@ def next_commands(profile: ProfileData, parent: Run | None = None) -> list[tuple
         return []
     size = run.get("world_size", 1)
     program = run if parent is None or (size > 1 and run.get("is_program")) else parent
-    if not program.get("is_program"):
+    if not program.get("is_program") or run.get("is_notebook"):
         return []
     count = max(size, *(int(name.removeprefix("cuda:")) + 1 for name in run["cards"]))
     machine = ["--world-size", str(size)] if program is run and size > 1 else ["--gpu-count", str(count)] * (count > 1)

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from line_memprof import origins
 from line_memprof.data import places
 from line_memprof.data.schema import Footprint, IdleCard, Run
-from line_memprof.sources.live import devices, host
+from line_memprof.sources.live import devices, files, host
 from line_memprof.tracing import _tracer
 from line_memprof.version import __version__
 
@@ -89,6 +89,7 @@ class Course:
             "hostname": os.uname().nodename,
             "command": list(map(str, self.command)),
             "is_program": self._is_program(),
+            "is_notebook": files.notebook_shell() is not None,
             "folder": places.base_folder(),
             "world_size": int(size) if (size := os.environ.get("WORLD_SIZE", "")).isdecimal() else 1,
             "started": datetime.fromtimestamp(self._started, timezone.utc).isoformat(timespec="milliseconds"),

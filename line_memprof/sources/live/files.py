@@ -29,7 +29,10 @@ def other_files(ran: Iterable[WatchedCode], functions: list[Function]) -> dict[s
     return kept
 
 
+def notebook_shell() -> object:
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 def cell_names(files: Iterable[str]) -> dict[str, str]:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    describe = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    describe = getattr(getattr(notebook_shell(), "compile", None), "format_code_name", None)
     return {file: found[1] for file in set(files) if (found := describe(file))} if describe else {}
