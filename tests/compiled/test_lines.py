@@ -9,7 +9,7 @@ from support import U, as_dict, function_names, line, units, write
 
 from line_memprof import LineProfiler, internals
 from line_memprof.api.results import Profile
-from line_memprof.reports.diff import comparison
+from line_memprof.reports.diff import comparison, wording
 
 pytestmark = pytest.mark.usefixtures("compiler")
 INTERPRETS = pytest.mark.skipif(torch.__version__ < "2.11", reason="its aot_eager may generate no code")
@@ -196,7 +196,7 @@ def test_the_difference_from_eager():
     old, new = (Profile(everything(one, x, w)) for one in (work, compiled))
     (change,) = (one for one in comparison.compare("old", old, "new", new)["lines"] if one["source"].endswith("# B"))
     assert change["memory"]["at_peak"]["change"] == -U
-    assert IS_OLDEST_TORCH or comparison.place_of(change).endswith("(fused)")
+    assert IS_OLDEST_TORCH or wording.place_of(change).endswith("(fused)")
 
 
 def test_what_autotuning_allocates_is_named():
