@@ -19,7 +19,7 @@ demo: $(VENV)/.line_memprof-examples
 	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py --brief; fi
 
 test: $(VENV)/.line_memprof-test,lint
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 # Those that need no torch.
 quick: $(VENV)/.line_memprof-test,lint

@@ -227,7 +227,8 @@ def test_a_server_with_threads(fixed):
         with torch.inference_mode():
             answers[0 if fixed else request] = model(rows(4))  # culprit
 
-    model, answers = mlp(), {}
+    # Deep, so that what the other thread happens to be done with is never a fifth of the peak.
+    model, answers = mlp(layers=16), {}
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(serve, range(24)))
 

@@ -58,7 +58,12 @@ def test_doctor():
     assert "unrecognized" in refusal("doctor", "extra")
 
 
-def test_an_installed_wheel_built_from_the_sdist(folder, cache):
+def test_an_installed_wheel_built_from_the_sdist(folder, request):
+    # A cached library is found by the hash of its sources, so using these shows that the wheel has those whole.
+    slow_to_compile = [build(one).parent for one in (launch.RUNTIME, launch.SMALL_OPS, OPERATOR_PROBE)]
+    cache = request.getfixturevalue("cache")
+    for one in slow_to_compile:
+        shutil.copytree(one, cache / one.name, symlinks=True)
     unwanted = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, "checkout", ignore=unwanted)
     python(
@@ -80,6 +85,7 @@ def test_an_installed_wheel_built_from_the_sdist(folder, cache):
     result = python("-S", "site/bin/memprof", "--dry-run", "job.py", env={**without_dry_run(), "PYTHONPATH": paths})
     assert result.stdout.startswith(str(folder / "site"))
     assert "compiling the allocator probe" in result.stderr and "peak 8.4 MB" in result.stderr
+    assert result.stderr.count("compiling") == 1
 
 
 @pytest.mark.parametrize(
