@@ -63,6 +63,8 @@ def _headline(search: Search, name: str) -> str:
         least = min(search.trials, key=lambda one: one.position).value
         return f"Nothing fits on {card}, even with {name} at {least}. `memprof advise` finds edits that lower the peak."
     subject = f"The fewest GPUs of {card}" if best.position < 0 else f"The largest {name} that runs on {card}"
+    if search.failed and search.failed.position > best.position + 1:
+        subject += ", of those tried"
     bound = ("at least " if best.position < 0 else "at most ") * best.outcome.is_lower_bound
     headroom = "" if best.outcome.is_lower_bound else f", {headroom_text(search.card, best.outcome)}"
     return f"{subject}: {bound}{best.value}. It peaks at {readable(best.outcome.peak)}{headroom}."

@@ -29,6 +29,8 @@ def text(profile: ProfileData) -> str | None:
     if verdict is None:
         return None
     opening, needs = f"Verdict: {_OUTCOMES[verdict['outcome']][0]}", readable(verdict["needs"])
+    if verdict["doubt"] == "ended_early" and verdict["needs"] is None:
+        return f"{opening}. The program ended early."
     if verdict["doubt"] in _DOUBTS:
         return f"{opening}. {_DOUBTS[verdict['doubt']].format(needs=needs)}"
     if verdict["needs"] is None:

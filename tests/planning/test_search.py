@@ -132,3 +132,11 @@ def test_rounding_between_close_sizes_does_not_bend_the_terms(waste):
     found = searched(phases, waste=waste).document
     assert found["fixed_bytes"] == pytest.approx(GB, rel=0.1)
     assert found["bytes_per_unit"] == pytest.approx(80_000, rel=0.01)
+
+
+def test_an_answer_with_untried_values_above_it_says_so():
+    def phases(n):
+        return {"forward": GB + 1000 * n}
+
+    assert "of those tried" in str(searched(phases, waste=0.15))
+    assert "of those tried" not in str(searched(lambda n: {"forward": GB + 10 * GB * n}))

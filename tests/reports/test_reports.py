@@ -13,6 +13,7 @@ from samples import SAVED, sample, saved, with_source
 from support import memprof, python, refusal
 
 from line_memprof import Profile
+from line_memprof.reports.verdict import text as verdict_text
 
 FILE = SAVED / "format1.memprof"
 MIB = 2**20
@@ -165,3 +166,9 @@ def test_many_ranks(count, folder):
     assert f"Worst of {count}: rank1" in text and "(1 of 1)" in text
     assert "20.000" in text and "21.000" in text.splitlines()[-1] and len(text.splitlines()) < 25
     assert [one["path"] for one in json.loads(view(*paths[:2], "--format", "json"))] == paths[:2]
+
+
+def test_a_verdict_with_no_figure_gives_none():
+    verdict = {"outcome": "unknown", "device": "cuda:0", "needs": None, "headroom": None, "doubt": "ended_early"}
+    text = verdict_text(Profile(sample() | {"verdict": verdict}))
+    assert text == "Verdict: cannot be called. The program ended early."
