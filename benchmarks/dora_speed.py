@@ -105,7 +105,7 @@ def queued_time(work: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-def host_times(methods: Methods, turns: int = 40) -> dict[str, float]:
+def host_times(methods: Methods, turns: int) -> dict[str, float]:
     """Milliseconds. A turn starts with an idle GPU and is short, so no call waits for room in the GPU's queue."""
     times: dict[str, list[float]] = {name: [] for name in methods}
     for _ in range(turns):

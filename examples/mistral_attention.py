@@ -96,7 +96,7 @@ def main() -> None:
         stats = profiler.get_stats()
         if implementation == "eager" or stats.warnings or not arguments.brief:
             print(f"\n===== {implementation} =====\n")
-            profiler.print_stats()
+            stats.print()
         conclusions.append(describe(implementation, function, stats))
 
     print("===== What the tables show =====\n", *conclusions, sep="\n")

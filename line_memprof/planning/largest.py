@@ -27,8 +27,8 @@ def answer(search: Search, name: str) -> Answer:
     )
     if failed:
         sentences.append(f"At {failed.value} it runs out of memory{_failure_text(failed)}.")
-    if best and failed and failed.position > best.position + 1:
-        sentences.append(f"The values between were not tried. To go on, add --range {_between(best, failed)}.")
+    if untried := _untried_range(search):
+        sentences.append(f"The values between were not tried. To go on, add --range {untried}.")
     if expanded and expanded.outcome.is_complete:
         limit = abs(search.most_conceivable)
         further = f", and perhaps as far as {limit}" * (limit != expanded.value)
@@ -53,8 +53,12 @@ def answer(search: Search, name: str) -> Answer:
     return Answer(document, sentences, best is None)
 
 
-def _between(one: Trial, other: Trial) -> str:
-    return ":".join(map(str, sorted((one.value, other.value))))
+def _untried_range(search: Search) -> str | None:
+    """As --range takes it, if values are left between the best that ran and the one that failed."""
+    best, failed = search.best, search.failed
+    if best and failed and failed.position > best.position + 1:
+        return ":".join(map(str, sorted((best.value, failed.value))))
+    return None
 
 
 def _headline(search: Search, name: str) -> str:
@@ -63,7 +67,7 @@ def _headline(search: Search, name: str) -> str:
         least = min(search.trials, key=lambda one: one.position).value
         return f"Nothing fits on {card}, even with {name} at {least}. `memprof advise` finds edits that lower the peak."
     subject = f"The fewest GPUs of {card}" if best.position < 0 else f"The largest {name} that runs on {card}"
-    if search.failed and search.failed.position > best.position + 1:
+    if _untried_range(search):
         subject += ", of those tried"
     bound = ("at least " if best.position < 0 else "at most ") * best.outcome.is_lower_bound
     headroom = "" if best.outcome.is_lower_bound else f", {headroom_text(search.card, best.outcome)}"

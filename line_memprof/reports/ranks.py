@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 from line_memprof.data.places import LineKey, clipped, line_key, short_path, short_place
 from line_memprof.data.profile import ProfileData
@@ -110,29 +111,46 @@ def write(profiles: Profiles, terminal: Terminal, options: Options) -> None:
     write_overview(profiles, terminal)
     terminal.line()
     names = labels(list(profiles))
-    fields = [options.sort] if options.sort else ["at_peak", "net", "peak"]
-    differing = differences([profiles[path] for path in names], fields)
+    differing = differences([profiles[path] for path in names], options.sort)
     if not differing:
         terminal.line("No line differs between these profiles.")
         return
 
     side_by_side = len(names) <= _MOST_COLUMNS
     rows = []
-    for line, field, values in differing[: options.top or _DIFFERING_LINES]:
+    for difference in differing[: options.top or _DIFFERING_LINES]:
+        line, field, values = difference
         number = str if field == "hits" else options.unit.number
         if side_by_side:
             figures = [*map(number, values)]
         else:
-            highest = list(names.values())[values.index(max(values))]
-            figures = [*map(number, (min(values), sorted(values)[len(values) // 2], max(values))), highest]
+            figures = [*map(number, difference.spread), list(names.values())[difference.highest]]
         rows.append([columns.TITLES.get(field, "Hits"), *figures, short_place(line), clipped(line["source"], 60)])
     terminal.line(Styled(f"Lines that differ, in {options.unit.name} ({len(rows)} of {len(differing)}):", "bold"))
     titles = list(names.values()) if side_by_side else ["Lowest", "Median", "Highest", "On"]
     terminal.table(["Figure", *titles, "Line", "Line Contents"], rows, left=2)
 
 
-def differences(profiles: list[ProfileData], fields: list[str]) -> list[tuple[Line, str, list[int]]]:
-    """For each line, the first of `fields` on which the profiles' fullest devices differ. Widest gap first."""
+class Difference(NamedTuple):
+    line: Line
+    field: str
+    values: list[int]  # one for each profile
+
+    @property
+    def spread(self) -> list[int]:
+        """The lowest, the median and the highest."""
+        ordered = sorted(self.values)
+        return [ordered[0], ordered[len(ordered) // 2], ordered[-1]]
+
+    @property
+    def highest(self) -> int:
+        """The index of the profile that has the most."""
+        return self.values.index(max(self.values))
+
+
+def differences(profiles: list[ProfileData], only_field: str | None = None) -> list[Difference]:
+    """For each line, the first field on which the profiles' fullest devices differ. Widest gap first."""
+    fields = [only_field] if only_field else ["at_peak", "net", "peak"]
     seen: dict[LineKey, tuple[Line, list[Line | None]]] = {}
     devices = [fullest_device(profile) or "" for profile in profiles]
     for at, profile in enumerate(profiles):
@@ -152,6 +170,6 @@ def differences(profiles: list[ProfileData], fields: list[str]) -> list[tuple[Li
                 (one and columns.value(one, device, field)) or 0 for one, device in zip(versions, devices, strict=True)
             ]
             if min(values) != max(values):
-                found.append((line, field, values))
+                found.append(Difference(line, field, values))
                 break
-    return sorted(found, key=lambda entry: min(entry[2]) - max(entry[2]))
+    return sorted(found, key=lambda one: min(one.values) - max(one.values))

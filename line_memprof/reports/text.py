@@ -37,6 +37,8 @@ class Table(NamedTuple):
     def executions(self) -> dict[int, int]:
         """What Per Hit divides by, by line number."""
         hits = {line["lineno"]: line["hits"] or 0 for line in self.lines}
+        if not any(line["memory"] and hits[line["lineno"]] > 1 for line in self.lines):
+            return hits  # no figure would change, so the source is not parsed
         return statements.executions(self.function["source"], self.function["source_start"], hits)
 
     @property

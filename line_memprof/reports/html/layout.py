@@ -87,9 +87,9 @@ class Layout:
     def _add_function(self, table: text.Table) -> None:
         function, text_indexes = table.function, self._texts.add(table.function)
         first = len(self._lines)
-        runs = table.executions() if any(line["memory"] and (line["hits"] or 0) > 1 for line in table.lines) else {}
+        runs = table.executions()
         for line in table.lines:
-            if runs.get(line["lineno"], line["hits"]) != line["hits"]:
+            if runs[line["lineno"]] < (line["hits"] or 0):
                 self._runs[len(self._lines)] = runs[line["lineno"]]
             self._add_line(line, text_indexes.get(line["lineno"], 0))
         numbers = [number for number, _ in text.source_rows(table)]  # None where lines are left out

@@ -44,15 +44,15 @@ def _name(path: str) -> str:
 
 
 def _differences(profiles: list[ProfileData], layouts: list[Layout]) -> list[Record]:
-    found = ranks.differences(profiles, ["at_peak", "net", "peak"]) if len(profiles) > 1 else []
+    found = ranks.differences(profiles) if len(profiles) > 1 else []
     return [
         {
-            "label": inert(short_place(line)),
-            "source": inert(line["source"]),
-            "field": field,
-            "figures": [min(values), sorted(values)[len(values) // 2], max(values)],
-            "highest": values.index(max(values)),
-            "place": layouts[values.index(max(values))].place(line),
+            "label": inert(short_place(one.line)),
+            "source": inert(one.line["source"]),
+            "field": one.field,
+            "figures": one.spread,
+            "highest": one.highest,
+            "place": layouts[one.highest].place(one.line),
         }
-        for line, field, values in found[:_MOST_DIFFERENCES]
+        for one in found[:_MOST_DIFFERENCES]
     ]
