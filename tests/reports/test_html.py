@@ -198,7 +198,7 @@ def test_text_stays_text(visit, folder):
     assert page.inner_text("h1") == "<b>" and page.locator("img").count() == 0
 
     page = visit("diff", saved("old", sample()), path)
-    assert SHOWN in page.inner_text("body") and page.locator("img").count() == 0
+    assert SHOWN in "".join(page.locator("td code").all_inner_texts()) and page.locator("img").count() == 0
     (folder / "page.html").write_text(Profile(document)._repr_html_())
     assert SHOWN in visit().inner_text("body") and page.locator("img[src=x]").count() == 0
 

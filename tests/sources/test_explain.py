@@ -247,7 +247,7 @@ def test_the_command_with_a_compiled_model(folder):
         assert torch._dynamo.utils.counters["frames"]["total"] <= 1
     """
     assert "at the peak: 4.2 MB parameter, 4.2 MB gradient" in memprof("--explain", write("job.py", script)).stderr
-    if torch.__version__ >= "2.11":  # 2.6 calls no module here
+    if torch.__version__ >= "2.7":  # 2.6 calls no module here
         assert "Modules, in MB" in memprof("view", "job.py.memprof").stdout
 
 
