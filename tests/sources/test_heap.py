@@ -2,6 +2,7 @@
 
 import abc
 import gc
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +18,12 @@ class Loop(abc.ABC):  # noqa: B024  (like a tensor, it has a metaclass)
         self.itself = self
 
 
+@pytest.mark.fresh_process  # an audit hook cannot be removed
 @pytest.mark.parametrize("looks_for_cycles", [False, True])
 def test_a_thread_that_is_building_a_tuple_can_finish_it(looks_for_cycles):
     """Python resizes such a tuple, and raises SystemError if anything else refers to it."""
     loop, done = Loop(), threading.Event()
+    sys.addaudithook(lambda event, arguments: None)  # with one, `id()` runs bytecode, and other threads get turns
 
     def build():
         while not done.is_set():
