@@ -6,15 +6,16 @@ import os
 from pathlib import Path
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], content: bytes | list[bytes]) -> None:
+    pieces = [content] if isinstance(content, bytes) else content
     if os.path.exists(path) and not os.path.isfile(path):  # /dev/null or a pipe must not be replaced
-        Path(path).write_bytes(content)
+        Path(path).write_bytes(b"".join(pieces))
         return
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".memprof-{os.urandom(6).hex()}.partial")
     try:
         with open(partial, "xb") as file:
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)

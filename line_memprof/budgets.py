@@ -69,7 +69,7 @@ class Measurement:
 
     @cached_property
     def _problem(self) -> str | None:
-        document, report = self._profile.document, self._profiler.watchlist.tracer.report([])
+        document, report = self._profile.document, self._profiler.watchlist.tracer.report()
         if connection.access is Access.TOTALS:  # even with no device: memory may have come and gone within a line
             return _NO_EVENTS
         if report["saw_uncached"] or report["saw_fault"] or not document["measured"]:

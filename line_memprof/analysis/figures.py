@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
 from typing import cast
 
 from line_memprof.analysis import paths, shares
@@ -103,31 +103,35 @@ def _timeline(recording: Recording, moments: list[Moment], events_per_stretch: i
 
 
 def _lines(recording: Recording) -> list[schema.Line]:
-    at_peak: Counter[tuple[int, str]] = Counter()
-    live: Counter[tuple[int, str]] = Counter()
-    for path in recording.paths:
-        for device, holding in path.holdings.items() if path.location is not None else ():
-            at_peak[cast("int", path.location), device] += holding.at_peak
-            live[cast("int", path.location), device] += holding.live
-    backward = paths.with_callees(recording, lambda one: one.backward) if recording.has_operators else Counter()
-    outside = paths.with_callees(recording, lambda one: one.outside) if recording.has_outside else Counter()
-    pinned: Counter[int] = Counter()
-    for one in recording.pinned or ():
-        pinned.update(dict.fromkeys(paths.locations_reached(recording, one.path), one.net))
-
     lines = [_line(recording, location) for location in recording.locations]
-    for index, (location, line) in enumerate(zip(recording.locations, lines, strict=True)):
-        line["pinned"] = None if recording.pinned is None else pinned[index]
-        for device, history in recording.devices.items():
-            key = index, device
-            if device in location.traffic or at_peak[key] or live[key] or backward[key] or outside[key]:
-                memory = line["memory"][device] = _memory(location.traffic.get(device) or Traffic(), recording)
-                memory["at_peak"] = None if history.peak is None else at_peak[key]
-                memory["live"] = live[key] if recording.has_blocks else None
-                if recording.explain:
-                    memory["backward"] = backward[key] if recording.has_operators else None
-                    memory["outside"] = outside[key] if recording.has_outside else None
-    return sorted(lines, key=lambda line: (line["file"], line["first_line"], line["function"], line["lineno"]))
+
+    def memory_of(location: int, device: str) -> schema.Memory:
+        memories = lines[location]["memory"]
+        if device not in memories:
+            memories[device] = _memory(Traffic(), recording, device)
+            lines[location]["memory"] = memories = {one: memories[one] for one in recording.devices if one in memories}
+        return memories[device]
+
+    for path in recording.paths:
+        for device, holding in path.holdings.items():
+            if path.location is not None and (holding.at_peak or holding.live) and device in recording.devices:
+                memory = memory_of(path.location, device)
+                if memory["at_peak"] is not None:
+                    memory["at_peak"] += holding.at_peak
+                if memory["live"] is not None:
+                    memory["live"] += holding.live
+    if recording.has_operators:
+        for (location, device), size in paths.with_callees(recording, lambda one: one.backward).items():
+            if size and device in recording.devices:
+                memory_of(location, device)["backward"] = size
+    if recording.has_outside:
+        for (location, device), size in paths.with_callees(recording, lambda one: one.outside).items():
+            if size and device in recording.devices:
+                memory_of(location, device)["outside"] = size
+    for one in recording.pinned or ():
+        for location in paths.locations_reached(recording, one.path):
+            lines[location]["pinned"] = (lines[location]["pinned"] or 0) + one.net
+    return sorted(lines, key=operator.itemgetter("file", "first_line", "function", "lineno"))
 
 
 def _line(recording: Recording, location: Location) -> schema.Line:
@@ -140,7 +144,11 @@ def _line(recording: Recording, location: Location) -> schema.Line:
         "hits": location.hits,
         "compiled": location.compiled,
         "memory": {},
+        "pinned": None if recording.pinned is None else 0,
     }
+    for device in recording.devices if location.traffic else ():
+        if traffic := location.traffic.get(device):
+            line["memory"][device] = _memory(traffic, recording, device)
     if location.fused:
         line["fused"] = True
     if location.fused_with:
@@ -150,7 +158,8 @@ def _line(recording: Recording, location: Location) -> schema.Line:
     return line
 
 
-def _memory(traffic: Traffic, recording: Recording) -> schema.Memory:
+def _memory(traffic: Traffic, recording: Recording, device: str) -> schema.Memory:
+    """What a line's paths hold is still to be added."""
     net = None if traffic.allocated is None or traffic.freed is None else traffic.allocated - traffic.freed
     # Totals that are read between lines give the net change alone.
     known = traffic if recording.has_blocks else Traffic(None, None, None, None)
@@ -160,9 +169,12 @@ def _memory(traffic: Traffic, recording: Recording) -> schema.Memory:
         "freed": known.freed,
         "peak": known.peak,
         "reserved": known.reserved,
-        "at_peak": None,
-        "live": None,
+        "at_peak": None if recording.devices[device].peak is None else 0,
+        "live": 0 if recording.has_blocks else None,
     }
+    if recording.explain:
+        memory["backward"] = 0 if recording.has_operators else None
+        memory["outside"] = 0 if recording.has_outside else None
     if known.collected:
         memory["collected"] = known.collected
     return memory
@@ -170,23 +182,31 @@ def _memory(traffic: Traffic, recording: Recording) -> schema.Memory:
 
 def _call_paths(recording: Recording) -> list[schema.CallPath]:
     """Only the paths that own something, and those that lead to them."""
-    needed: set[int | None] = set()
-    for index, path in reversed(list(enumerate(recording.paths))):
-        if index in needed or any(one.at_peak or one.live for one in path.holdings.values()):
-            needed |= {index, path.parent}
+    needed: set[int | None] = {
+        index for index, path in enumerate(recording.paths) for one in path.holdings.values() if one.at_peak or one.live
+    }
+    for index in reversed(range(len(recording.paths))):
+        if index in needed:
+            needed.add(recording.paths[index].parent)
     position: dict[int | None, int] = {}
     result: list[schema.CallPath] = []
     for index, path in enumerate(recording.paths):
         if index in needed and path.location is not None:
-            position[index] = len(result)
-            result.append(
-                {
-                    **recording.locations[path.location].place,
-                    "parent": position.get(path.parent),
-                    "at_peak": {device: one.at_peak for device, one in path.holdings.items() if one.at_peak},
-                    "live": {device: one.live for device, one in path.holdings.items() if one.live},
-                }
-            )
+            position[index], location = len(result), recording.locations[path.location]
+            entry: schema.CallPath = {
+                "file": location.function["file"],
+                "function": location.function["name"],
+                "lineno": location.lineno,
+                "parent": position.get(path.parent),
+                "at_peak": {},
+                "live": {},
+            }
+            for device, holding in path.holdings.items():
+                if holding.at_peak:
+                    entry["at_peak"][device] = holding.at_peak
+                if holding.live:
+                    entry["live"][device] = holding.live
+            result.append(entry)
     return result
 
 

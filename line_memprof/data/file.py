@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterator
 from typing import IO, cast
 
 from line_memprof.atomic import write_atomically
@@ -13,10 +14,25 @@ from line_memprof.data.validation import is_sound
 from line_memprof.errors import ProfileFileError
 
 LARGEST_FILE = 256 * 10**6
+_ENTRIES_IN_A_PIECE = 200
 
 
 def save(profile: ProfileData, path: str | os.PathLike[str]) -> None:
-    write_atomically(path, json.dumps(profile.document, separators=(",", ":"), check_circular=False).encode() + b"\n")
+    write_atomically(path, [piece.encode() for piece in _in_pieces(profile.document)])
+
+
+def _in_pieces(document: Document) -> Iterator[str]:
+    """The encoder keeps the GIL until it is done, and takes several times the memory of its text."""
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    for number, (key, value) in enumerate(document.items()):
+        yield f"{',' if number else '{'}{encode(key)}:"
+        if isinstance(value, list) and value:
+            for start in range(0, len(value), _ENTRIES_IN_A_PIECE):
+                yield ("," if start else "[") + encode(value[start : start + _ENTRIES_IN_A_PIECE])[1:-1]
+            yield "]"
+        else:
+            yield encode(value)
+    yield "}\n"
 
 
 def read(stream: IO[bytes], path: str | os.PathLike[str]) -> Document:

@@ -57,6 +57,7 @@ include "_listening.pxi"
 include "_raising.pxi"
 include "_heap.pxi"
 include "_cards.pxi"
+include "_reporting.pxi"
 
 
 @cython.final
@@ -193,31 +194,21 @@ cdef class Tracer:
         subscribe_globally()
         stop_listening_if_idle()
 
-    def report(self, named, most_owners=None):
-        """The ledger's figures so far, as csrc/ledger/report.h lays them out, but with `lines` as a dict by id.
+    def report(self, most_owners=None):
+        """The ledger's figures so far, as csrc/ledger/report.h lays them out. `lines` is a `Lines`.
 
-        Most watched code only runs at import, so it has just the functions that are `named` or have figures.
-        `functions_run` has every one that ran. With `most_owners`, a larger report is cut down, and `abridged` is true.
+        `functions_run` has every function that ran. With `most_owners`, a larger report is cut down, and
+        `abridged` is true.
         """
         cdef Report report = recorder.report(self.ledger[0])
-        cdef vector[LineReport] lines
-        cdef vector[char] ran = vector[char](self.functions.size(), 0), wanted = ran
-        cdef size_t index, at
-        for index in range(report.lines.size()):
-            ran[report.lines[index].function] |= report.lines[index].hits > 0 or report.lines[index].usage.size() > 0
+        cdef size_t at
+        ran = {
+            report.lines[at].function
+            for at in range(report.lines.size())
+            if report.lines[at].hits or report.lines[at].usage.size()
+        }
         cdef bint abridged = most_owners is not None and abridge(report, most_owners)
-        lines.swap(report.lines)
-        for index in () if abridged else named:
-            wanted[index] = True
-        for index in range(lines.size()):
-            wanted[lines[index].function] |= lines[index].usage.size() > 0
-        for index in range(1, report.paths.size()):
-            wanted[lines[report.paths[index].line].function] = True
-        cdef dict converted = report
-        converted["lines"] = {at: lines[at] for at in range(lines.size()) if wanted[lines[at].function]}
-        converted["functions_run"] = {at for at in range(ran.size()) if ran[at]}
-        converted["abridged"] = abridged
-        return converted
+        return handed_over(report, self.functions.size()) | {"functions_run": ran, "abridged": abridged}
 
     def module_report(self):
         return recorder.report(self.module_ledger[0])

@@ -108,6 +108,7 @@ def last_line(code: CodeType, starting_on: set[int] | None = None) -> int:
         ends = list(filter(None, map(_END, code.co_positions())))
     else:
         ends = [end for start, end, _, _ in code.co_positions() if end and start in starting_on]
-    inner = [one for one in code.co_consts if isinstance(one, CodeType)]
-    ends += [last_line(one) for one in inner if starting_on is None or one.co_firstlineno in starting_on]
+    for inner in code.co_consts:
+        if type(inner) is CodeType and (starting_on is None or inner.co_firstlineno in starting_on):
+            ends.append(last_line(inner))
     return max(ends, default=code.co_firstlineno)

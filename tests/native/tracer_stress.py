@@ -50,7 +50,7 @@ def switch_often():
         profiler = LineProfiler(counting)
         profiler.watchlist.add_region(Region())
         profiler.runcall(work, 5)
-        assert profiler.watchlist.tracer.report([], 1)["functions_run"]
+        assert profiler.watchlist.tracer.report(1)["functions_run"]
 
 
 _tracer.assign_role(step.__code__, _tracer.Role.STEPS_OPTIMIZER)

@@ -19,11 +19,7 @@ class Worst(NamedTuple):
     device: str
     census: Census
     ran_out: bool
-
-    @property
-    def blocks(self) -> list[Blocks]:
-        """Those that a profiled line made."""
-        return [one for one in self.census.blocks if one.path not in (None, ROOT)]
+    blocks: list[Blocks]  # those that a profiled line made
 
     def share_of(self, blocks: Iterable[Blocks]) -> float:
         """0 for less than a finding is ever worth."""
@@ -35,7 +31,7 @@ def worst_moments(recording: Recording) -> Iterator[Worst]:
     for device, history in recording.devices.items():
         fatal = [one.census for one in recording.failures if one.fatal and one.device == device and one.census]
         if census := fatal[-1] if fatal else history.at_peak:
-            yield Worst(device, census, bool(fatal))
+            yield Worst(device, census, bool(fatal), [one for one in census.blocks if one.path not in (None, ROOT)])
 
 
 def is_notable(recording: Recording, device: str, size: int) -> bool:

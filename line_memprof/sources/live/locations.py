@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from line_memprof.data.blocks import Origin
 from line_memprof.data.places import line_key
 from line_memprof.data.profile import FunctionKey, key_of
-from line_memprof.data.recording import Location, Output, Traffic
+from line_memprof.data.recording import Location, Output, Path, Traffic
 from line_memprof.data.schema import Function, Place
 from line_memprof.sources.live.listing import Lister
 from line_memprof.tracing.code_objects import line_numbers
@@ -27,6 +26,7 @@ _EDITABLE = {
     Origin.MAKES_DDP,
     Origin.MAKES_FSDP,
 }
+_DEVICE_NAMES = [f"cuda:{index}" for index in range(128)]  # a large profile has each name a million times
 _DTYPES = {
     "Float": "float32",
     "Half": "float16",
@@ -43,7 +43,7 @@ _DTYPES = {
 
 
 def device_name(struct: LedgerStruct) -> str:
-    return f"cuda:{struct['device']}"
+    return _DEVICE_NAMES[struct["device"]]
 
 
 def dtype_name(scalar_type: str) -> str:
@@ -53,7 +53,9 @@ def dtype_name(scalar_type: str) -> str:
 class Locations:
     """Several of the ledger's lines are one location if their module was reloaded."""
 
-    def __init__(self, report: LedgerStruct, watched: dict[int, WatchedCode], follower: Follower) -> None:
+    def __init__(
+        self, report: LedgerStruct, watched: dict[int, WatchedCode], follower: Follower, owning: set[int]
+    ) -> None:
         self.functions: dict[FunctionKey, Function] = {}
         self.all: list[Location] = []
         self.by_line_id: dict[int, int] = {}
@@ -62,15 +64,11 @@ class Locations:
         self._by_code: dict[int, Function] = {}
         compiled = set(follower.compiled)
 
-        lines: dict[int, dict[int, LedgerStruct]] = defaultdict(dict)  # by function, then by line id
-        for line_id, line in report["lines"].items():
-            lines[line["function"]][line_id] = line
-        owning = _lines_that_own_or_lead_to_bytes(report)
+        with_figures = report["lines"].functions_with_figures(owning)  # most watched code only runs at import
         for index, code in reversed(watched.items()):  # of a file's versions, the latest keeps the plain names
-            own = lines.get(index, {})
-            is_wanted = (code.named or index in compiled) and not report["abridged"]
-            if is_wanted or any(one["usage"] or at in owning for at, one in own.items()):
-                self._by_code[index] = self._add_function(code, own, owning, index in compiled)
+            if index in with_figures or ((code.named or index in compiled) and not report["abridged"]):
+                lines = report["lines"].of_function(index)
+                self._by_code[index] = self._add_function(code, lines, owning, index in compiled)
         for tensor in report["tensors"]:
             self.all[self.by_line_id[tensor["line"]]].outputs.append(_output(tensor))
         for location in self.all:
@@ -97,8 +95,8 @@ class Locations:
         for line_id, line in lines.items():
             if line["hits"] or line["usage"] or line_id in owning:
                 # Python numbers a module's first instruction 0.
-                self.by_line_id[line_id] = self._index_of(function, max(line["number"], 1))
-                _add_line(self.all[self.by_line_id[line_id]], line)
+                at = self.by_line_id[line_id] = self._index_of(function, max(line["number"], 1))
+                _add_line(self.all[at], line)
         if is_compiled:
             function["compiled"], body = True, line_numbers(watched.code)
             for number in body - {watched.code.co_firstlineno} or body:
@@ -120,6 +118,8 @@ class Locations:
         name = function["name"]
         for version in itertools.count(1):
             known = self.functions.setdefault(key_of(function), function)
+            if known is function:
+                break
             is_same_text = all(old == new for old, new in zip(known["source"], function["source"], strict=False))
             if is_same_text or known["source_start"] != function["source_start"]:
                 break
@@ -133,28 +133,31 @@ class Locations:
         return index
 
 
-def _lines_that_own_or_lead_to_bytes(report: LedgerStruct) -> set[int]:
+def lines_that_own_or_lead_to_bytes(report: LedgerStruct, paths: list[Path], line_ids: list[int]) -> set[int]:
     """A line can record an autograd node, or be the one to edit, with no event of its own."""
-    paths = report["paths"]
-    wanted: set[int] = {one["path"] for one in report["landmarks"] if one["origin"] in _EDITABLE}
+    wanted: set[int | None] = {one["path"] for one in report["landmarks"] if one["origin"] in _EDITABLE}
     wanted |= {one["path"] for one in report["pinned"] + report["outside"]}
+    wanted |= {
+        index
+        for index, path in enumerate(paths)
+        for one in path.holdings.values()
+        if one.backward or one.live or one.at_peak
+    }
     for index in reversed(range(1, len(paths))):
-        if index in wanted or any(one["backward"] or one["live"] or one["at_peak"] for one in paths[index]["owned"]):
-            wanted |= {index, paths[index]["parent"]}
-    return {paths[index]["line"] for index in wanted if index}
+        if index in wanted:
+            wanted.add(paths[index].parent)
+    return {line_ids[index] for index in wanted if index}
 
 
 def _add_line(location: Location, line: LedgerStruct) -> None:
     location.hits = (location.hits or 0) + (line["hits"] if line["number"] > 0 else 0)
     for on_device in line["usage"]:
-        usage, before = on_device["usage"], location.traffic.get(device_name(on_device)) or Traffic()
-        location.traffic[device_name(on_device)] = Traffic(
-            allocated=usage["allocated"] + before.allocated,
-            freed=usage["freed"] + before.freed,
-            reserved=usage["reserved"] + before.reserved,
-            peak=max(usage["peak"], before.peak or 0),
-            collected=usage["collected"] + before.collected,
-        )
+        usage, device = on_device["usage"], device_name(on_device)
+        if before := location.traffic.get(device):
+            usage = {name: size + getattr(before, name) for name, size in usage.items()} | {
+                "peak": max(usage["peak"], before.peak or 0)
+            }
+        location.traffic[device] = Traffic(**usage)
 
 
 def _output(tensor: LedgerStruct) -> Output:

@@ -22,7 +22,7 @@ from line_memprof.data.schema import Footprint
 from line_memprof.sources.live import caveats, census, devices, files
 from line_memprof.sources.live.course import Course
 from line_memprof.sources.live.labeller import Labeller
-from line_memprof.sources.live.locations import LedgerStruct, Locations, device_name
+from line_memprof.sources.live.locations import LedgerStruct, Locations, device_name, lines_that_own_or_lead_to_bytes
 from line_memprof.sources.live.observer import Observer
 from line_memprof.tracing.connection import Access, connection
 from line_memprof.tracing.watchlist import Watchlist
@@ -43,10 +43,12 @@ def record(
     tracer, has_events = watchlist.tracer, connection.access is Access.EVENTS
     if has_events and effort.searches_heap:
         labeller.search_heap(saw_backward=tracer.backward_count() > 0)
-    named = [index for index, code in list(watchlist.codes.items()) if code.named]
-    report = tracer.report(named, effort.most_owners)
+    report = tracer.report(effort.most_owners)
     codes = dict(watchlist.codes)
-    locations = Locations(report, codes, watchlist.follower)
+    paths, line_ids = _paths(report)
+    locations = Locations(report, codes, watchlist.follower, lines_that_own_or_lead_to_bytes(report, paths, line_ids))
+    for path, line_id in zip(paths, line_ids, strict=True):
+        path.location = locations.by_line_id.get(line_id)  # one that never had any bytes may be left without
     functions = list(locations.functions.values())
     ran = [] if report["abridged"] else [codes[index] for index in sorted(report["functions_run"] & codes.keys())]
     knows_pinned = connection.sees_pinned and not report["saw_unknown_pinned"]
@@ -56,7 +58,7 @@ def record(
         other_files=files.other_files(ran, functions),
         cells=files.cell_names(one.file for one in codes.values()),
         locations=locations.all,
-        paths=_paths(report, locations),
+        paths=paths,
         failures=[_failure(one, report, course.fatal_failure) for one in report["failures"]],
         modules=(observer.modules(locations) if has_events else []) if observer else None,
         run=course.describe([one["device"] for one in report["devices"]], may_ask=effort.asks_driver),
@@ -93,33 +95,23 @@ def record(
     return recording
 
 
-def _paths(report: LedgerStruct, locations: Locations) -> list[Path]:
-    """They keep the ledger's numbers. One that never had any bytes may be left without its location."""
-    paths = [
-        Path(
-            path["parent"] if path["parent"] >= 0 else None,
-            locations.by_line_id.get(path["line"]),
-            {
-                device_name(one): Holding(
-                    one["live"],
-                    one["at_peak"],
-                    one["backward"],
-                    one["collected"],
-                    one["collected_blocks"],
-                    one["is_model"],
-                )
-                for one in path["owned"]
-                if one["live"] or one["at_peak"] or one["backward"] or one["collected"]
-            },
-        )
-        for path in report["paths"]
-    ]
+def _paths(report: LedgerStruct) -> tuple[list[Path], list[int]]:
+    """The paths, which keep the ledger's numbers and have no locations yet; and the id of each one's line."""
+    paths, line_ids = [], []
+    for path in report["paths"]:
+        holdings = {}
+        for one in path["owned"]:
+            figures = one["live"], one["at_peak"], one["backward"], one["collected"]
+            if any(figures):
+                holdings[device_name(one)] = Holding(*figures, one["collected_blocks"], one["is_model"])
+        paths.append(Path(path["parent"] if path["parent"] >= 0 else None, None, holdings))
+        line_ids.append(path["line"])
     for one in report["growth"]:
         holding = paths[one["path"]].holdings.setdefault(device_name(one), Holding(is_model=one["is_model"]))
         holding.trend = Trend(**one["growth"], origin=Origin(one["origin"]), in_module=one["in_module"])
     for one in report["outside"]:
         paths[one["path"]].holdings.setdefault(device_name(one), Holding()).outside += one["net"]
-    return paths
+    return paths, line_ids
 
 
 def _history(device: LedgerStruct, recording: Recording, locations: Locations, course: Course) -> DeviceHistory:
