@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .norm import row_norm
+from .norm import row_norm, row_norm_on_current_device
 from .scale import scale_and_add, scale_and_add_backward
 from .tiles import INTERPRETED, product
 from .weights import slabs
@@ -160,7 +160,7 @@ class DoraFunction(torch.autograd.Function):
                 base[:, rows] = product(kept, slab.T)
             if dropout:
                 torch.mm(x, slab.T, out=_columns(out, rows))
-            norms.append(row_norm(slab, a, b if state is None else b[rows], scaling))
+            norms.append(row_norm_on_current_device(slab, a, b if state is None else b[rows], scaling))
         norm = torch.cat(norms) if len(norms) > 1 else norms[0]
         hidden = _matmul(kept, a.T, a.dtype)
         magnitude, bias = magnitude.contiguous(), bias if bias is None else bias.contiguous()

@@ -5,48 +5,63 @@
 W is outputs x inputs, A is rank x inputs and B is outputs x rank. Any sizes and strides will do. Sums are float32.
 """
 
-from functools import cache
-
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import launch
-from .tiles import Tiles, add_product, are_16_bit, cdiv, finished_product, fit, indices, load, product, split
+from .launching import Launch, remembered
+from .tiles import Pair, Tiles, add_product, are_16_bit, cdiv, finished_product, fit, indices, load, product, split
 
 LOW_RANK = 64  # up to here, reading W takes longer than multiplying it
 
 
 def row_norm(weight: Tensor, a: Tensor, b: Tensor, scaling: float) -> Tensor:
     """In float32. It has no gradient, as DoRA prescribes."""
-    if a.shape != (b.shape[-1], weight.shape[-1]) or weight.shape != (b.shape[0], a.shape[-1]):
-        raise ValueError(
-            "W, A and B must be outputs x inputs, rank x inputs and outputs x rank, "
-            f"not {list(weight.shape)}, {list(a.shape)} and {list(b.shape)}."
-        )
-    (outputs, inputs), rank = weight.shape, a.shape[0]
     with torch.cuda.device_of(weight):
-        tiles = _choose_tiles(rank, weight.dtype, a.dtype, weight.device)
-        operands = weight, weight.stride(), a, a.stride(), b, b.stride(), float(scaling), outputs, inputs
-        row_tiles = cdiv(outputs, tiles.rows)
-        norm = weight.new_empty(outputs, dtype=torch.float32)
-        if rank <= LOW_RANK:
-            count, span = split(inputs, row_tiles, least_span=4096)
-            parts = norm if count == 1 else norm.new_empty((count, outputs))
-            gram = None if are_16_bit(weight.dtype, a.dtype) else product(a, a.T, scale=scaling / 2)
-            tiles.launch(_low_rank_kernel, (row_tiles, count, 1), *operands, span, parts, gram, count == 1, rank)
-        else:
-            shares = cdiv(rank, tiles.columns) + 1
-            count, span = split(inputs, row_tiles * shares, least_span=2048, wanted=1056)
-            parts, gram = norm.new_empty((count * shares, outputs)), product(a, a.T, scale=scaling / 2)
-            tiles.launch(_high_rank_kernel, (row_tiles * shares, count, 1), *operands, span, parts, gram, rank)
-        if parts is not norm:
-            launch(_root_of_parts_kernel, (cdiv(outputs, 256), 1, 1), parts, norm, outputs, parts.shape[0], 256)
+        return row_norm_on_current_device(weight, a, b, scaling)
+
+
+def row_norm_on_current_device(weight: Tensor, a: Tensor, b: Tensor, scaling: float) -> Tensor:
+    shape = weight.shape
+    launch, part_count, needs_gram, take_root = _plan(
+        shape, a.shape, b.shape, weight.stride(), a.stride(), b.stride(), weight.dtype, a.dtype, weight.device, scaling
+    )
+    norm = weight.new_empty(shape[0], dtype=torch.float32)
+    parts = norm.new_empty((part_count, shape[0])) if take_root else norm
+    launch(weight, a, b, parts, product(a, a.T, scale=scaling / 2) if needs_gram else None)
+    if take_root:
+        take_root(parts, norm)
     return norm
 
 
-@cache
+@remembered
+def _plan(
+    weight_shape: Pair, a_shape: Pair, b_shape: Pair, weight_strides: Pair, a_strides: Pair, b_strides: Pair,
+    weight_dtype: torch.dtype, a_dtype: torch.dtype, device: torch.device, scaling: float,
+) -> tuple[Launch, int, bool, Launch | None]:  # fmt: skip
+    """The main kernel, the parts that it writes, whether it needs A A^T, and the kernel that adds those parts up."""
+    if a_shape != (b_shape[-1], weight_shape[-1]) or weight_shape != (b_shape[0], a_shape[-1]):
+        raise ValueError(
+            "W, A and B must be outputs x inputs, rank x inputs and outputs x rank, "
+            f"not {list(weight_shape)}, {list(a_shape)} and {list(b_shape)}."
+        )
+    (outputs, inputs), rank = weight_shape, a_shape[0]
+    tiles = _choose_tiles(rank, weight_dtype, a_dtype, device)
+    numbers = weight_strides, a_strides, b_strides, float(scaling), outputs, inputs
+    row_tiles = cdiv(outputs, tiles.rows)
+    if rank <= LOW_RANK:
+        count, span = split(inputs, row_tiles, least_span=4096)
+        launch = tiles.prepare(_low_rank_kernel, (row_tiles, count, 1), *numbers, span, count == 1, rank)
+    else:
+        shares = cdiv(rank, tiles.columns) + 1
+        count, span = split(inputs, row_tiles * shares, least_span=2048, wanted=1056)
+        launch = tiles.prepare(_high_rank_kernel, (row_tiles * shares, count, 1), *numbers, span, rank)
+        count *= shares
+    take_root = Launch(_root_of_parts_kernel, (cdiv(outputs, 256), 1, 1), outputs, count, 256) if count > 1 else None
+    return launch, count, rank > LOW_RANK or not are_16_bit(weight_dtype, a_dtype), take_root
+
+
 def _choose_tiles(rank: int, weight_dtype: torch.dtype, a_dtype: torch.dtype, device: torch.device) -> Tiles:
     columns = fit(rank, LOW_RANK)
     if not are_16_bit(weight_dtype, a_dtype):
@@ -70,7 +85,7 @@ def _root(squares):
 
 @triton.jit
 def _low_rank_kernel(
-    weight, weight_strides, a, a_strides, b, b_strides, scaling, outputs, inputs, span, parts, gram,
+    weight, a, b, parts, gram, weight_strides, a_strides, b_strides, scaling, outputs, inputs, span,
     IS_WHOLE: tl.constexpr, RANK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """`gram` is s/2 A A^T. With None each program makes its own while it waits for memory, which saves two launches."""
@@ -95,7 +110,7 @@ def _low_rank_kernel(
 
 @triton.jit
 def _high_rank_kernel(
-    weight, weight_strides, a, a_strides, b, b_strides, scaling, outputs, inputs, span, parts, gram,
+    weight, a, b, parts, gram, weight_strides, a_strides, b_strides, scaling, outputs, inputs, span,
     RANK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """Neighbouring programs share rows of W through the cache: one for each tile of ranks, and one for |W|^2.

@@ -1,10 +1,13 @@
 """DoRA's scale-and-add, forward and backward: one kernel each, with the product by B inside it."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import Launch, remembered
 from .tiles import (
+    Pair,
     Tiles,
     add_product,
     are_16_bit,
@@ -30,7 +33,7 @@ def _factors(magnitude, norm, columns, outputs, boost, DROPOUT: tl.constexpr):
 
 @triton.jit
 def _scale_and_add_kernel(
-    out, base, hidden, b, b_strides, magnitude, norm, bias, scaling, boost, tokens, outputs,
+    out, base, hidden, b, magnitude, norm, bias, b_strides, scaling, boost, tokens, outputs,
     DROPOUT: tl.constexpr, RANK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     across = tl.cdiv(outputs, COLUMNS)
@@ -62,19 +65,27 @@ def scale_and_add(
     Under dropout, `boost` is 1 / (1 - p), and:  out += boost ((g - 1) base + g s hidden B^T) + bias.
     All but B must be contiguous.
     """
-    (tokens, outputs), rank = base.shape, b.shape[1]
-    tiles = Tiles(32 if rank <= 32 else 64, 128, fit(rank, 64 if are_16_bit(hidden.dtype, b.dtype) else 32))
-    tiles.launch(
+    launch = _plan_forward(base.shape, b.shape[1], b.stride(), hidden.dtype, b.dtype, scaling, boost)
+    launch(out, base, hidden, b, magnitude, norm, bias)
+
+
+@remembered
+def _plan_forward(
+    shape: Pair, rank: int, b_strides: Pair, hidden_dtype: torch.dtype, b_dtype: torch.dtype,
+    scaling: float, boost: float | None,
+) -> Launch:  # fmt: skip
+    tokens, outputs = shape
+    tiles = Tiles(32 if rank <= 32 else 64, 128, fit(rank, 64 if are_16_bit(hidden_dtype, b_dtype) else 32))
+    return tiles.prepare(
         _scale_and_add_kernel, (cdiv(tokens, tiles.rows) * cdiv(outputs, tiles.columns), 1, 1),
-        out, base, hidden, b, b.stride(), magnitude, norm, bias, float(scaling), boost or 1.0, tokens, outputs,
-        boost is not None, rank,
+        b_strides, float(scaling), boost or 1.0, tokens, outputs, boost is not None, rank,
     )  # fmt: skip
 
 
 @triton.jit
 def _scale_and_add_backward_kernel(
-    grad, grad_strides, base, hidden, b, b_strides, magnitude, norm, grad_base, scaled_b, b_parts, magnitude_parts,
-    scaling, boost, tokens, outputs, span,
+    grad, base, hidden, b, magnitude, norm, grad_base, scaled_b, b_parts, magnitude_parts,
+    grad_strides, b_strides, scaling, boost, tokens, outputs, span,
     DROPOUT: tl.constexpr, RANK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     RANK_TILES: tl.constexpr = (RANK + COLUMNS - 1) // COLUMNS
@@ -108,7 +119,24 @@ def scale_and_add_backward(
 ) -> tuple[Tensor | None, Tensor, Tensor, Tensor]:  # fmt: skip
     """The gradients of `base`, B and the magnitude; then the matrix by which `grad` gives that of `hidden`."""
     (tokens, outputs), rank = base.shape, b.shape[1]
-    if not are_16_bit(grad.dtype, hidden.dtype):
+    launch, b_count, magnitude_count = _plan_backward(
+        tokens, outputs, rank, grad.stride(), b.stride(), grad.dtype, hidden.dtype, scaling, boost
+    )
+    grad_base = grad.new_empty((tokens, outputs)) if needs_base else None
+    scaled_b = b.new_empty((outputs, rank))
+    b_parts = new_parts(b, b_count, (outputs, rank), b.dtype)
+    magnitude_parts = new_parts(b, magnitude_count, (outputs,), magnitude.dtype)
+    launch(grad, base, hidden, b, magnitude, norm, grad_base, scaled_b, b_parts, magnitude_parts)
+    return grad_base, sum_parts(b_parts, b_count), sum_parts(magnitude_parts, magnitude_count), scaled_b
+
+
+@remembered
+def _plan_backward(
+    tokens: int, outputs: int, rank: int, grad_strides: Pair, b_strides: Pair,
+    grad_dtype: torch.dtype, hidden_dtype: torch.dtype, scaling: float, boost: float | None,
+) -> tuple[Launch, int, int]:  # fmt: skip
+    """With the numbers of parts in the gradients of B and of the magnitude."""
+    if not are_16_bit(grad_dtype, hidden_dtype):
         tiles = Tiles(64, fit(rank, 32), 32)
     elif rank <= 16 and outputs > 16384:
         tiles = Tiles(128, 16, 32)
@@ -116,13 +144,8 @@ def scale_and_add_backward(
         tiles = Tiles(64, fit(rank, 128), 64)
     feature_tiles, rank_tiles = cdiv(outputs, tiles.rows), cdiv(rank, tiles.columns)
     count, span = split(tokens, feature_tiles * rank_tiles, least_span=1024)
-    grad_base = grad.new_empty((tokens, outputs)) if needs_base else None
-    scaled_b = b.new_empty((outputs, rank))
-    b_parts = new_parts(b, count, (outputs, rank), b.dtype)
-    magnitude_parts = new_parts(b, count * rank_tiles, (outputs,), magnitude.dtype)
-    tiles.launch(
+    launch = tiles.prepare(
         _scale_and_add_backward_kernel, (feature_tiles * rank_tiles, count, 1),
-        grad, grad.stride(), base, hidden, b, b.stride(), magnitude, norm, grad_base, scaled_b, b_parts,
-        magnitude_parts, float(scaling), boost or 1.0, tokens, outputs, span, boost is not None, rank,
+        grad_strides, b_strides, float(scaling), boost or 1.0, tokens, outputs, span, boost is not None, rank,
     )  # fmt: skip
-    return grad_base, sum_parts(b_parts, count), sum_parts(magnitude_parts, count * rank_tiles), scaled_b
+    return launch, count, count * rank_tiles

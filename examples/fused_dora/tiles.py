@@ -8,13 +8,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import launch
+from .launching import Launch, remembered
 
 if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 4):
     raise ImportError(
         f"The DoRA kernels need Triton 3.4 or later, not {triton.__version__}. Install torch 2.8 or later."
     )
 
+Pair = tuple[int, ...]  # a matrix's shape, or its strides
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton then runs kernels in NumPy, on CPU tensors too
 LONGEST_STEP = 256  # every step divides it
 
@@ -27,9 +28,9 @@ class Tiles(NamedTuple):
     step: int
     warps: int = 4
 
-    def launch(self, kernel: Any, grid: tuple[int, int, int], *arguments: Any) -> None:
+    def prepare(self, kernel: Any, grid: tuple[int, int, int], *numbers: Any) -> Launch:
         """For a kernel whose last parameters are ROWS, COLUMNS and STEP."""
-        launch(kernel, grid, *arguments, self.rows, self.columns, self.step, warps=self.warps)
+        return Launch(kernel, grid, *numbers, self.rows, self.columns, self.step, warps=self.warps)
 
 
 def split(terms: int, programs: int, least_span: int, wanted: int = 264) -> tuple[int, int]:
@@ -120,7 +121,7 @@ def finished_product(left, right):
 
 @triton.jit
 def _product_kernel(
-    left, left_strides, right, right_strides, parts, scale, height, width, terms, span,
+    left, right, parts, left_strides, right_strides, scale, height, width, terms, span,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     rows, columns, part = indices(tl.program_id(0), ROWS), indices(tl.program_id(1), COLUMNS), tl.program_id(2)
@@ -137,10 +138,19 @@ def _product_kernel(
 def product(left: Tensor, right: Tensor, dtype: torch.dtype = torch.float32, scale: float = 1.0) -> Tensor:
     """scale (left @ right), summed in float32 whatever their dtypes, with no float32 copy of either."""
     (height, terms), width = left.shape, right.shape[1]
+    launch, count = _plan_product(height, width, terms, left.stride(), right.stride(), scale)
+    parts = new_parts(left, count, (height, width), dtype)
+    launch(left, right, parts)
+    return sum_parts(parts, count).to(dtype)
+
+
+@remembered
+def _plan_product(
+    height: int, width: int, terms: int, left_strides: Pair, right_strides: Pair, scale: float
+) -> tuple[Launch, int]:
+    """With the number of parts."""
     tiles = Tiles(fit(height, 64), fit(width, 64), fit(terms, 64))
     grid = cdiv(height, tiles.rows), cdiv(width, tiles.columns)
     count, span = split(terms, grid[0] * grid[1], least_span=256)
-    parts = new_parts(left, count, (height, width), dtype)
-    operands = left, left.stride(), right, right.stride()
-    tiles.launch(_product_kernel, (*grid, count), *operands, parts, float(scale), height, width, terms, span)
-    return sum_parts(parts, count).to(dtype)
+    numbers = left_strides, right_strides, float(scale), height, width, terms, span
+    return tiles.prepare(_product_kernel, (*grid, count), *numbers), count

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launching import launch
+from .launching import Launch, remembered
 from .tiles import cdiv
 
 SLAB_ELEMENTS = 2**26
@@ -37,14 +37,20 @@ def slabs(weight: Tensor, state: Any, dtype: torch.dtype, axis: int) -> Iterator
 
 def _dequantize(weight: Tensor, state: Any, corner: int, slab: Tensor) -> None:
     """Fills `slab` with the window of the weight whose first element is number `corner`."""
-    group = math.gcd(state.shape[1], state.blocksize, SLAB_ALIGNMENT)  # runs of this length share a scale
     outer = state.state2
-    nested = (outer.code, outer.absmax, state.offset, outer.blocksize) if state.nested else (None, None, None, 0)
-    launch(
-        _dequantize_kernel, (cdiv(slab.numel(), ELEMENTS_A_PROGRAM), 1, 1),
-        slab, weight.data.view(torch.uint8), state.code, state.absmax, *nested,
-        corner // group, slab.numel() // group, slab.shape[1] // group, state.shape[1] // group,
-        state.blocksize, group, ELEMENTS_A_PROGRAM // group,
+    nested = (outer.code, outer.absmax, state.offset) if state.nested else (None, None, None)
+    launch = _plan(corner, *slab.shape, state.shape[1], state.blocksize, outer.blocksize if state.nested else 0)
+    launch(slab, weight.data.view(torch.uint8), state.code, state.absmax, *nested)
+
+
+@remembered
+def _plan(corner: int, slab_height: int, slab_width: int, weight_width: int, block: int, outer_block: int) -> Launch:
+    group = math.gcd(weight_width, block, SLAB_ALIGNMENT)  # runs of this length share a scale
+    elements = slab_height * slab_width
+    return Launch(
+        _dequantize_kernel, (cdiv(elements, ELEMENTS_A_PROGRAM), 1, 1),
+        outer_block, corner // group, elements // group, slab_width // group, weight_width // group,
+        block, group, ELEMENTS_A_PROGRAM // group,
     )  # fmt: skip
 
 

@@ -72,23 +72,27 @@ def test_a_remembered_launch_is_the_one_that_triton_would_make(monkeypatch):
     launches, plain = [], CudaLauncher.__call__
 
     def note(launcher, *arguments):
-        shown = [(one.dtype, one.shape) if isinstance(one, torch.Tensor) else one for one in arguments]
-        launches.append((launcher, *shown[:6], *shown[7:]))  # the seventh is made anew for each launch's hooks
+        shown = [one.data_ptr() if isinstance(one, torch.Tensor) else one for one in arguments]
+        launches.append((launcher, *shown[:6], *shown[9:]))  # the three between are for Triton's hooks
         return plain(launcher, *arguments)
 
     def steps():
         launches.clear()
+        layer.zero_grad()  # so that each run's tensors get the same addresses
         for tokens, offset in [(32, 0), (32, 1), (1, 0), (32, 0)]:  # Triton compiles apart for alignment, and for 1
             room = torch.empty(tokens * 64 + offset, device="cuda", dtype=torch.bfloat16)
             layer(room[offset:].view(tokens, 64)).sum().backward()
         return list(launches)
 
+    def through_triton(launch, *tensors, plain_call=launching.Launch.__call__):
+        launch._compiled.clear()
+        plain_call(launch, *tensors)
+
     monkeypatch.setattr(CudaLauncher, "__call__", note)
     layer = DoraLinear(base_layer(Case(inputs=64, outputs=64), "cuda"), rank=16, dtype=torch.float32)
     steps()
     remembered = steps()
-    monkeypatch.setattr(launching, "MOST_REMEMBERED", 0)
-    monkeypatch.setattr(launching, "_compiled", {})
+    monkeypatch.setattr(launching.Launch, "__call__", through_triton)
     assert len(remembered) > 12 and remembered == steps()
 
 
