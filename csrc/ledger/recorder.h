@@ -71,7 +71,7 @@ class alignas(64) Recorder {
 
   // Gives the call's ModuleFlags as far as torch knows them. The caller adds the rest, and notes the event.
   int enter_module(bool* in_autocast);
-  void leave_module();
+  bool leave_module();  // true if it was the outermost
   void suspend();
 
   void enter_backward(bool keeps_graph, bool creates_graph);
@@ -142,6 +142,7 @@ class alignas(64) Recorder {
   bool read_outside(Thread* thread);
 
   // operators.cpp
+  void offer_to_operators(const LmpEvent& event);
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
 
@@ -157,6 +158,7 @@ class alignas(64) Recorder {
   bool in_backward_ = false;             // on any thread
   int rebasing_ = 0;
   const LmpProbe* probe_ = nullptr;
+  std::atomic<LmpAllocationListener> allocation_listener_{nullptr};
   std::atomic<int> device_count_{0};
   uint64_t backward_count_ = 0;
   Journal journal_;
