@@ -1,18 +1,23 @@
-"""How much of what nvidia-smi shows is on lines: python benchmarks/outside_lines.py
+"""Memory outside the allocator, on a real GPU that has no other user.
 
-It needs a real GPU, CuPy, and a card with no other user. The job asks nvidia-smi after each step, which gives each line
-a true figure. It runs again under `--explain`, without asking, to give ours.
+python benchmarks/outside_lines.py share  how much of what nvidia-smi shows is on lines. It needs CuPy
+python benchmarks/outside_lines.py cost   what looking for it adds to a decode under `explain`
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from line_memprof import load_stats
+from line_memprof import LineProfiler, load_stats
+from line_memprof.tracing import _tracer
+from line_memprof.tracing.watchlist import Region
 
 MIB = 2**20
 OPENING = "import cupy, subprocess, torch, torch.distributed as dist"
@@ -41,7 +46,8 @@ def run(folder: Path, lines: list[str], *options: str) -> list[int]:
     return [json.loads(line) for line in output.splitlines() if line.isdigit()]
 
 
-def main(folder: Path) -> None:
+def share(folder: Path) -> None:
+    """The job asks nvidia-smi after each step, which gives each line a true figure. Then it runs again, for ours."""
     levels = run(folder, [ASK, *(line for step in STEPS for line in (step, ASK))])
     before, after = run(folder, [ASK, *STEPS, ASK], "-m", "line_memprof", "-q", "--explain")
     lines = load_stats(folder / "job.py.memprof").to_dict()["lines"]
@@ -58,6 +64,30 @@ def main(folder: Path) -> None:
     print(f"The lines' errors add up to {misplaced:.0f} MiB.")
 
 
+@contextlib.contextmanager
+def not_looking() -> Iterator[None]:
+    _tracer.watch_outside(False)
+    yield
+    _tracer.watch_outside(True)
+
+
+def cost(rounds: int = 100) -> None:
+    """Processes differ by more than this, so the two ways take turns in one."""
+    import mistral_jobs
+    from timing import interleave, reduce_noise
+
+    decode, profiler = mistral_jobs.decoding(layers=12), LineProfiler(explain=True)
+    profiler.watchlist.add_region(Region())
+    with profiler:
+        for _ in range(3):
+            decode()
+        reduce_noise()
+        times = interleave(decode, {"on": contextlib.nullcontext, "off": not_looking}, rounds)
+    added = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
+    low, middle, high = statistics.quantiles(added)
+    print(f"It adds {middle:.4f}x (at most 0.01). Quartiles of {rounds} pairs of turns: {low:.4f} and {high:.4f}.")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        {"share": lambda: share(Path(scratch)), "cost": cost}[sys.argv[1]]()

@@ -25,3 +25,9 @@ def card_use(int device, int64_t reserved):
 def outside_doubts():
     """OutsideDoubt in csrc/ledger/outside.h"""
     return recorder.outside_doubts()
+
+
+def watch_outside(bint is_wanted):
+    """Only for benchmarks/outside_lines.py, which times a job both ways."""
+    global watches_outside
+    watches_outside = is_wanted

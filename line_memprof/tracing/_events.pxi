@@ -28,6 +28,7 @@ cdef dict file_is_searched = {}
 cdef bint listening = False
 cdef list explaining = []       # those of `tracers_on` that explain
 cdef bint is_explaining = False
+cdef bint watches_outside = True
 cdef LmpOperatorProbe* operator_probe = NULL
 cdef object observes_alone = None
 cdef bint probing_operators = False
@@ -139,7 +140,8 @@ cdef inline int leave_line(PyObject* code, int line) except -1:
     """What `explain` has to charge to a line before its thread moves on, to this code and line."""
     if is_explaining:
         place_nodes()
-        recorder.end_stretch(code, line)
+        if watches_outside:
+            recorder.end_stretch(code, line)
     return 0
 
 
