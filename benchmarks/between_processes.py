@@ -1,12 +1,14 @@
 """What the command costs, against processes that never load us: python benchmarks/between_processes.py WORK
 
-Run it on a real GPU. Plain and profiled processes are all started first, and then take turns on the same two cores, so
-that a slow spell of the machine falls on all alike. Processes differ more than turns do, so each kind has several.
+Run it on a real GPU. Plain and profiled processes are all started first, and then take turns on the same two cores. A
+shared host's speed changes within a second, so a turn is short: one token of a decode, or one training step. A round is
+16 turns of one process of each kind, which is a whole decode. Each kind has several processes, since those differ too.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import random
 import statistics
@@ -23,67 +25,79 @@ OPTIONS = {
     "explain": ["-m", "line_memprof", "-q", "--explain"],
 }
 WARM_UPS = 3
-SECONDS_IN_A_TURN = 0.15  # or one round, if that takes longer
+TURNS_IN_A_ROUND = 16
 
 
-def make_work(name: str) -> Callable[[], object]:
+def make_work(name: str, begin_turn: Callable[[], None]) -> Callable[[], object]:
+    """The work of one round."""
     import compiled_jobs
     import mistral_jobs
 
     if name == "decode":
-        return mistral_jobs.decoding(layers=12)
+        return functools.partial(mistral_jobs.decoding(12, begin_turn), TURNS_IN_A_ROUND)
     job = "gpt" if name == "compiled-small" else "nanogpt"
-    return compiled_jobs.training_step(job, "eager" if name == "training" else "default")
+    step = compiled_jobs.training_step(job, "eager" if name == "training" else "default")
+    return lambda: [(begin_turn(), step()) for _ in range(TURNS_IN_A_ROUND)]
 
 
 def serve_turns(name: str) -> None:
-    """Prints a round's median time for each line that it reads."""
+    """Runs a turn for each line that it reads, and prints its time. The first line that it prints means "ready"."""
     import torch
     from timing import reduce_noise
 
-    work = make_work(name)
+    is_warm, began = False, 0.0
+
+    def begin_turn() -> None:
+        nonlocal began
+        if is_warm:
+            torch.cuda.synchronize()
+            print(time.perf_counter() - began, flush=True)
+            input()
+            began = time.perf_counter()
+
+    work = make_work(name, begin_turn)
     for _ in range(WARM_UPS):
         work()
-    torch.cuda.synchronize()
     reduce_noise()
-    print("ready", flush=True)
-    for _ in sys.stdin:
-        seconds: list[float] = []
-        while sum(seconds) < SECONDS_IN_A_TURN:
-            start = time.perf_counter()
-            work()
-            torch.cuda.synchronize()
-            seconds.append(time.perf_counter() - start)
-        print(statistics.median(seconds), flush=True)
+    is_warm = True
+    while True:
+        work()
 
 
-def compare(name: str, wanted: list[str], copies: int, turns: int, folder: str) -> dict[str, list[float]]:
-    """The median time of each process, by its kind."""
+def compare(name: str, wanted: list[str], copies: int, rounds: int, folder: str) -> list[dict[str, float]]:
+    """Each round's seconds, by kind."""
     command, pipes = [os.path.abspath(__file__), name, "--serve"], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    kinds = {
-        subprocess.Popen([sys.executable, *OPTIONS[kind], *command], cwd=folder, text=True, bufsize=1, **pipes): kind
-        for _ in range(copies)
+    processes = {
+        kind: [
+            subprocess.Popen([sys.executable, *OPTIONS[kind], *command], cwd=folder, text=True, bufsize=1, **pipes)
+            for _ in range(copies)
+        ]
         for kind in wanted
     }
-    if any(process.stdout.readline() != "ready\n" for process in kinds):
-        sys.exit("A process failed as it started.")
-    seconds: dict[subprocess.Popen[str], list[float]] = {process: [] for process in kinds}
-    shuffler = random.Random(0)
-    for _ in range(turns):
-        for process in shuffler.sample(list(kinds), len(kinds)):
-            print(file=process.stdin)
-            seconds[process].append(float(process.stdout.readline()))
-    for process in kinds:
-        process.kill()
-        process.wait()
-    return {kind: [statistics.median(seconds[one]) for one in kinds if kinds[one] == kind] for kind in wanted}
+    everyone = [process for some in processes.values() for process in some]
+    try:
+        if not all([process.stdout.readline() for process in everyone]):
+            sys.exit("A process failed as it started.")
+        shuffler, results = random.Random(0), []
+        for number in range(rounds):
+            results.append(dict.fromkeys(wanted, 0.0))
+            for _ in range(TURNS_IN_A_ROUND):
+                for kind in shuffler.sample(wanted, len(wanted)):
+                    process = processes[kind][number % copies]
+                    print(file=process.stdin)
+                    results[-1][kind] += float(process.stdout.readline())
+        return results
+    finally:
+        for process in everyone:
+            process.kill()
+            process.wait()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("work", choices=WORKS)
-    parser.add_argument("--copies", type=int, default=3, help="processes of each kind")
-    parser.add_argument("--turns", type=int, default=12, help="of each process")
+    parser.add_argument("--copies", type=int, default=4, help="processes of each kind")
+    parser.add_argument("--rounds", type=int, default=48)
     parser.add_argument("--no-explain", action="store_true", help="so that more of the others fit on the card")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -93,11 +107,12 @@ def main() -> None:
 
     wanted = [kind for kind in OPTIONS if kind != "explain" or not arguments.no_explain]
     with tempfile.TemporaryDirectory() as folder:
-        times = compare(arguments.work, wanted, arguments.copies, arguments.turns, folder)
+        rounds = compare(arguments.work, wanted, arguments.copies, arguments.rounds, folder)
     print(f"{'DRY RUN, so these are not the times of a GPU: ' * dry_run.is_active()}{arguments.work}")
-    for kind, seconds in times.items():
-        ratio = statistics.mean(seconds) / statistics.mean(times["plain"])
-        print(f"{kind:>12}: {ratio:.3f}x ({', '.join(f'{one * 1e3:.2f}' for one in seconds)} ms)")
+    print(f"{'plain':>12}: {1e3 * statistics.median(one['plain'] for one in rounds):.1f} ms a round")
+    for kind in wanted[1:]:
+        low, middle, high = statistics.quantiles(one[kind] / one["plain"] for one in rounds)
+        print(f"{kind:>12}: {middle:.3f}x (the rounds' quartiles are {low:.3f} and {high:.3f})")
 
 
 if __name__ == "__main__":

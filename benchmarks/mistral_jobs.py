@@ -18,8 +18,10 @@ def mistral_model(layers: int, attention: str) -> Any:
         )
 
 
-def decoding(layers: int = 32) -> Callable[..., None]:
+def decoding(layers: int = 32, before_token: Callable[[], None] | None = None) -> Callable[..., None]:
     model = mistral_model(layers, "eager").eval()
+    if before_token:
+        model.register_forward_pre_hook(lambda *_: before_token())
     prompt = torch.randint(3, 32000, (1, 694), device="cuda")
 
     def decode(tokens: int = 16) -> None:

@@ -6,13 +6,12 @@ python benchmarks/outside_lines.py cost   what looking for it adds to a decode u
 
 from __future__ import annotations
 
-import contextlib
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
 from pathlib import Path
 
 from line_memprof import LineProfiler, load_stats
@@ -64,28 +63,35 @@ def share(folder: Path) -> None:
     print(f"The lines' errors add up to {misplaced:.0f} MiB.")
 
 
-@contextlib.contextmanager
-def not_looking() -> Iterator[None]:
-    _tracer.watch_outside(False)
-    yield
-    _tracer.watch_outside(True)
-
-
-def cost(rounds: int = 100) -> None:
-    """Processes differ by more than this, so the two ways take turns in one."""
+def cost(pairs: int = 50) -> None:
+    """Processes differ by more than this, so tokens take turns in one. Two decodes time each token both ways."""
     import mistral_jobs
-    from timing import interleave, reduce_noise
+    import torch
+    from timing import reduce_noise
 
-    decode, profiler = mistral_jobs.decoding(layers=12), LineProfiler(explain=True)
+    seconds, is_looking, began = {True: 0.0, False: 0.0}, True, 0.0
+
+    def switch() -> None:
+        nonlocal is_looking, began
+        torch.cuda.synchronize()
+        seconds[is_looking] += time.perf_counter() - began
+        _tracer.watch_outside(is_looking := not is_looking)
+        began = time.perf_counter()
+
+    decode, profiler, added = mistral_jobs.decoding(12, switch), LineProfiler(explain=True), []
     profiler.watchlist.add_region(Region())
     with profiler:
-        for _ in range(3):
-            decode()
-        reduce_noise()
-        times = interleave(decode, {"on": contextlib.nullcontext, "off": not_looking}, rounds)
-    added = [on / off - 1 for on, off in zip(times["on"], times["off"], strict=True)]
+        for number in range(-2, pairs):  # the first two warm up
+            seconds.update({True: 0.0, False: 0.0})
+            for _ in range(2):
+                decode()
+                switch()  # a 17th, so that the next decode begins the other way
+            if number < 0:
+                reduce_noise()
+            else:
+                added.append(seconds[True] / seconds[False] - 1)
     low, middle, high = statistics.quantiles(added)
-    print(f"It adds {middle:.4f}x (at most 0.01). Quartiles of {rounds} pairs of turns: {low:.4f} and {high:.4f}.")
+    print(f"It adds {middle:.4f}x (at most 0.01). The quartiles of {pairs} pairs are {low:.4f} and {high:.4f}.")
 
 
 if __name__ == "__main__":

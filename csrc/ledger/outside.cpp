@@ -15,8 +15,9 @@ void Recorder::start_watching_outside(bool is_watching) {
 void Recorder::end_slow_stretch(Thread& thread, uint64_t key, uint64_t taken) {
   // A thread that only logs or waits must not be blamed for what another takes meanwhile.
   if (!thread.has_used_device && syscall(SYS_gettid) != getpid()) return;
-  if (!outside_.stretches.find(key)) outside_.stretches.set(key, {});
-  OutsideWatch::Stretch& stretch = *outside_.stretches.find(key);
+  OutsideWatch::Stretch* known = outside_.stretches.find(key);
+  if (!known) outside_.stretches.set(key, {});
+  OutsideWatch::Stretch& stretch = known ? *known : *outside_.stretches.find(key);
   if (outside_.is_worth_reading(stretch, taken, thread.stretch_began)) {
     // On a card's totals a busy neighbour would keep every line under suspicion.
     if (read_outside(&thread) && !outside_.doubts) return void(stretch.quiet_readings = 0);

@@ -83,23 +83,26 @@ class DoraLinear(nn.Module):
 
     @torch.compiler.disable  # there is nothing left to fuse
     def forward(self, x: Tensor) -> Tensor:
-        base, device = self.base, x.device.type
+        base, device = self.base, _device_type(x)
         weight, inputs = base.weight, base.in_features
         state = _checked_quant_state(weight)
         if torch.is_autocast_enabled(device):
             x = x.to(torch.get_autocast_dtype(device))
             weight = weight if state else weight.to(x.dtype)
-        if x.shape[-1:] != (inputs,) or x.device != weight.device:
+        if x.shape[-1:] != (inputs,) or x.get_device() != weight.get_device():
             raise ValueError(f"Give an input of shape [..., {inputs}] on {weight.device}, not {x.shape} on {x.device}.")
         if x.dtype not in (DTYPES if state else (weight.dtype,)):
             raise TypeError(f"Cast the {x.dtype} input to {(state or weight).dtype}, or use torch.autocast.")
         if weight.requires_grad and torch.is_grad_enabled():
             raise ValueError("DoRA's base weight gets no gradient. Freeze it: layer.base.weight.requires_grad_(False).")
-        with torch.cuda.device_of(x):
-            return DoraFunction.apply(
-                x, self.lora_a, self.lora_b, self.magnitude, base.bias, weight, state,
-                self.scaling, self.dropout if self.training else 0.0, torch.is_grad_enabled(),
-            )  # fmt: skip
+        arguments = (
+            x, self.lora_a, self.lora_b, self.magnitude, base.bias, weight, state,
+            self.scaling, self.dropout if self.training else 0.0, torch.is_grad_enabled(),
+        )  # fmt: skip
+        if not x.is_cuda or x.get_device() == torch.cuda.current_device():
+            return DoraFunction.apply(*arguments)
+        with torch.cuda.device_of(x):  # Triton launches on the current device
+            return DoraFunction.apply(*arguments)
 
     def extra_repr(self) -> str:
         return f"rank={self.lora_a.shape[0]}, scaling={self.scaling:g}, dropout={self.dropout:g}"
@@ -115,6 +118,10 @@ def _checked_quant_state(weight: Tensor) -> Any:
     return state
 
 
+def _device_type(tensor: Tensor) -> str:
+    return "cuda" if tensor.is_cuda else "cpu"  # `tensor.device.type` takes microseconds
+
+
 def _columns(matrix: Tensor, which: slice) -> Tensor:
     return matrix if which.stop is None else matrix[:, which]  # a view costs microseconds, which small layers notice
 
@@ -128,7 +135,7 @@ def _matmul(left: Tensor, right: Tensor, dtype: torch.dtype) -> Tensor:
     """cuBLAS where the dtypes agree. Else a kernel of ours, which needs no cast and so no copy of an activation."""
     if not left.dtype == right.dtype == dtype:
         return product(left, right, dtype)
-    if torch.is_autocast_enabled(left.device.type):  # it leaves a call with `out=` alone
+    if torch.is_autocast_enabled(_device_type(left)):  # it leaves a call with `out=` alone
         return torch.mm(left, right, out=left.new_empty((left.shape[0], right.shape[1])))
     return torch.mm(left, right)
 
