@@ -18,15 +18,15 @@ def mistral_model(layers: int, attention: str) -> Any:
         )
 
 
-def decoding(layers: int = 32, before_token: Callable[[], None] | None = None) -> Callable[..., None]:
+def decoding(layers: int = 32, after_token: Callable[[], None] | None = None) -> Callable[..., None]:
     model = mistral_model(layers, "eager").eval()
-    if before_token:
-        model.register_forward_pre_hook(lambda *_: before_token())
+    extras = {"logits_processor": [lambda _, scores: (after_token(), scores)[1]]} if after_token else {}
     prompt = torch.randint(3, 32000, (1, 694), device="cuda")
 
     def decode(tokens: int = 16) -> None:
+        mask = torch.ones_like(prompt)
         model.generate(
-            prompt, attention_mask=torch.ones_like(prompt), min_new_tokens=tokens, max_new_tokens=tokens, pad_token_id=0
+            prompt, attention_mask=mask, min_new_tokens=tokens, max_new_tokens=tokens, pad_token_id=0, **extras
         )
 
     return decode

@@ -63,6 +63,8 @@ const LmpOperatorSink Recorder::operator_sink = {
     [](LmpLoopEvent event) {
       write_for_operator([&](Journal& journal, Thread& thread, uint64_t) {
         journal.write(JournalEntry::kLoop, 0, &thread, 0, 0, event);
+        if (event == LMP_PASS_REPEATS && existing().outside_.is_settled_loop())
+          thread.stretch_start = OutsideWatch::kWholePass;
       });
     },
 

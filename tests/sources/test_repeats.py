@@ -1,6 +1,8 @@
 """`explain` stops observing the small operators of a pass that repeats. What it reports has to stay the same."""
 
 import contextlib
+import ctypes
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -124,3 +126,23 @@ def test_torchs_profiler_sees_every_operator_of_a_hidden_pass_and_after_an_error
         generate(model, late=watch, late_pass=3)
 
     assert line(profile_of(job), "SMALL")["tensors"] and "aten::mul" in seen
+
+
+def test_the_drivers_memory_in_a_hidden_pass_is_on_the_models_call_and_then_on_its_own_line():
+    driver, pointers = ctypes.CDLL("libcuda.so.1"), [ctypes.c_void_p(), ctypes.c_void_p()]
+
+    def job():
+        def take(pointer, size):
+            driver.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(size * 2**20)), time.sleep(0.5)  # TAKES
+
+        model = Decoder()
+        generate(model, passes=32)
+        with torch.no_grad():
+            for late in (lambda x: take(pointers[0], 64), lambda x: take(pointers[1], 32)):
+                model(torch.zeros(1, WIDTH, device="cuda"), late)  # CALLS
+
+    profile = profile_of(job)
+    for pointer in pointers:
+        driver.cuMemFree_v2(pointer)
+    outside = [line(profile, tag)["memory"]["cuda:0"]["outside"] / 2**20 for tag in ("TAKES", "CALLS")]
+    assert outside == pytest.approx([32, 96], abs=4)
