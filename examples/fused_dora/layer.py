@@ -83,23 +83,21 @@ class DoraLinear(nn.Module):
 
     @torch.compiler.disable  # there is nothing left to fuse
     def forward(self, x: Tensor) -> Tensor:
-        base, device = self.base, _device_type(x)
-        weight, inputs = base.weight, base.in_features
+        base, device, index = self.base, _device_type(x), x.get_device()
+        weight, inputs, has_backward = base.weight, base.in_features, torch.is_grad_enabled()
         state = _checked_quant_state(weight)
         if torch.is_autocast_enabled(device):
             x = x.to(torch.get_autocast_dtype(device))
             weight = weight if state else weight.to(x.dtype)
-        if x.shape[-1:] != (inputs,) or x.get_device() != weight.get_device():
+        if not x.ndim or x.size(-1) != inputs or index != weight.get_device():
             raise ValueError(f"Give an input of shape [..., {inputs}] on {weight.device}, not {x.shape} on {x.device}.")
         if x.dtype not in (DTYPES if state else (weight.dtype,)):
             raise TypeError(f"Cast the {x.dtype} input to {(state or weight).dtype}, or use torch.autocast.")
-        if weight.requires_grad and torch.is_grad_enabled():
+        if weight.requires_grad and has_backward:
             raise ValueError("DoRA's base weight gets no gradient. Freeze it: layer.base.weight.requires_grad_(False).")
-        arguments = (
-            x, self.lora_a, self.lora_b, self.magnitude, base.bias, weight, state,
-            self.scaling, self.dropout if self.training else 0.0, torch.is_grad_enabled(),
-        )  # fmt: skip
-        if not x.is_cuda or x.get_device() == torch.cuda.current_device():
+        constants = weight, state, self.scaling, self.dropout if self.training else 0.0, has_backward
+        arguments = x, self.lora_a, self.lora_b, self.magnitude, base.bias, constants
+        if index < 0 or index == torch.cuda.current_device():
             return DoraFunction.apply(*arguments)
         with torch.cuda.device_of(x):  # Triton launches on the current device
             return DoraFunction.apply(*arguments)
@@ -145,11 +143,13 @@ class DoraFunction(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, a: Tensor, b: Tensor, magnitude: Tensor, bias: Tensor | None, weight: Tensor, state: Any,
-        scaling: float, dropout: float, has_backward: bool,
+        ctx: Any, x: Tensor, a: Tensor, b: Tensor, magnitude: Tensor, bias: Tensor | None,
+        constants: tuple[Tensor, Any, float, float, bool],  # as one, since autograd spends time on each argument
     ) -> Tensor:  # fmt: skip
-        ctx.x_shape = x.shape
-        result = x.new_empty((*x.shape[:-1], b.shape[0]))  # autograd forbids changing a returned view in place
+        weight, state, scaling, dropout, has_backward = constants
+        x_shape, dtype = x.shape, x.dtype
+        *batch, _ = x_shape
+        result = x.new_empty((*batch, b.size(0)))  # autograd forbids changing a returned view in place
         x, out = _rows(x), _rows(result)
         kept, mask, boost = x, None, None
         if dropout:
@@ -157,11 +157,11 @@ class DoraFunction(torch.autograd.Function):
             kept, boost = x * mask, 1 / (1 - dropout)  # the kernels apply the boost, which would round here
 
         # Under dropout, PEFT has this product in a float32 adapter's precision, and the magnitude's gradient shows it.
-        base_dtype = torch.promote_types(x.dtype, a.dtype) if dropout else x.dtype
+        base_dtype = torch.promote_types(dtype, a.dtype) if dropout else dtype
         base = torch.empty_like(out, dtype=base_dtype) if dropout or has_backward else out
         norms = []
-        for rows, slab in slabs(weight, state, x.dtype, axis=0):
-            if base.dtype == x.dtype:
+        for rows, slab in slabs(weight, state, dtype, axis=0):
+            if base_dtype == dtype:
                 torch.mm(kept, slab.T, out=_columns(base, rows))
             else:
                 base[:, rows] = product(kept, slab.T)
@@ -174,7 +174,7 @@ class DoraFunction(torch.autograd.Function):
         scale_and_add(out, base, hidden, b, magnitude, norm, bias, scaling, boost)
 
         ctx.save_for_backward(kept, mask, base, hidden, a, b, magnitude, norm, weight)
-        ctx.state, ctx.scaling, ctx.boost = state, scaling, boost
+        ctx.constants = x_shape, state, scaling, boost
         return result
 
     @staticmethod
@@ -182,20 +182,21 @@ class DoraFunction(torch.autograd.Function):
         if torch.is_grad_enabled():
             raise RuntimeError("The fused DoRA layer has no second derivative. Leave out create_graph=True.")
         kept, mask, base, hidden, a, b, magnitude, norm, weight = ctx.saved_tensors
-        needs_x, needs_a, _, _, needs_bias = ctx.needs_input_grad[:5]
+        x_shape, state, scaling, boost = ctx.constants
+        needs_x, needs_a, _, _, needs_bias, _ = ctx.needs_input_grad
         grad = _rows(grad)
         grad_base, grad_b, grad_magnitude, scaled_b = scale_and_add_backward(
-            grad, base, hidden, b, magnitude, norm, ctx.scaling, ctx.boost, needs_base=needs_x
+            grad, base, hidden, b, magnitude, norm, scaling, boost, needs_base=needs_x
         )
         grad_hidden = _matmul(grad, scaled_b, a.dtype)
         grad_x = None
         if needs_x:
             grad_x = _matmul(grad_hidden, a, grad.dtype)
-            for columns, slab in slabs(weight, ctx.state, grad.dtype, axis=1):
+            for columns, slab in slabs(weight, state, grad.dtype, axis=1):
                 part = _columns(grad_x, columns).addmm_(grad_base, slab)
                 if mask is not None:
                     part.mul_(_columns(mask, columns)).addmm_(grad, slab)
-            grad_x = grad_x if len(ctx.x_shape) == 2 else grad_x.view(ctx.x_shape)
+            grad_x = grad_x if len(x_shape) == 2 else grad_x.view(x_shape)
         grad_a = _matmul(grad_hidden.T, kept, a.dtype) if needs_a else None
         grad_bias = grad.sum(0, dtype=torch.float32) if needs_bias else None
-        return grad_x, grad_a, grad_b, grad_magnitude, grad_bias, None, None, None, None, None
+        return grad_x, grad_a, grad_b, grad_magnitude, grad_bias, None
