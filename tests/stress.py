@@ -3,9 +3,11 @@
 python tests/stress.py SECONDS [SEED]
 """
 
+import faulthandler
 import gc
 import os
 import random
+import signal
 import sys
 import time
 import warnings
@@ -17,6 +19,7 @@ from torch.utils.checkpoint import checkpoint
 
 from line_memprof import LineProfiler
 
+PATIENCE = 100  # seconds. A round that takes longer has hung, and ends with every thread's stack
 DEVICES = [torch.device("cuda", index) for index in range(min(torch.cuda.device_count(), 2))]
 STREAMS = {device: [torch.cuda.Stream(device) for _ in range(2)] for device in DEVICES}
 
@@ -64,6 +67,7 @@ def act(rng, kept, switched, fuel):
         assert_invariants(rng.choice(switched).get_stats(quick=True))
     elif rng.random() < 0.2:
         if (child := os.fork()) == 0:
+            signal.alarm(PATIENCE // 2)
             switched[0].get_stats(quick=True)
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
@@ -105,6 +109,7 @@ def one_round(seed, pool):
 
 def main(seconds, seed=0):
     warnings.simplefilter("ignore", DeprecationWarning)  # about forking beside threads
+    faulthandler.register(signal.SIGALRM, chain=True)
     sys.setswitchinterval(1e-4)
     checkpoint(torch.sin, torch.ones(1, requires_grad=True), use_reentrant=False)  # its first call imports a lot
     gc.freeze()
@@ -112,6 +117,7 @@ def main(seconds, seed=0):
     first, end = seed, time.monotonic() + seconds
     with ThreadPoolExecutor(4) as pool:
         while seed < first + 4 or time.monotonic() < end:
+            signal.alarm(PATIENCE)
             one_round(seed, pool)
             seed += 1
     print(f"{seed - first} rounds were exact")

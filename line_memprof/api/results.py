@@ -6,9 +6,13 @@ import io
 import os
 from typing import IO, Any
 
+# All that taking a profile needs is imported now. If a thread were importing it when another forked, the child would
+# wait for ever at its own import.
+from line_memprof.analysis import figures, findings
 from line_memprof.data import file, places
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.recording import Recording
+from line_memprof.reports.findings import worded
 
 _PICKLE_OR_GZIP = (b"\x80", b"\x1f\x8b")
 
@@ -57,9 +61,6 @@ class Profile(ProfileData):
 
 
 def analysed(recording: Recording) -> Profile:
-    from line_memprof.analysis import figures, findings
-    from line_memprof.reports.findings import worded
-
     places.name_cells(recording.cells)  # findings are worded with them
     return Profile(figures.document(recording, [worded(one) for one in findings.find_all(recording)]))
 

@@ -1,6 +1,7 @@
 """Runs a program on pretend GPUs: torch's real allocator, above a stand-in for the CUDA runtime."""
 
 import os
+import sys
 
 CARD_VARIABLE = "LINE_MEMPROF_DRY_RUN"
 SCRATCH_VARIABLE = "LINE_MEMPROF_DRY_RUN_SCRATCH"
@@ -38,7 +39,7 @@ def why_unused() -> str:
 def assess(since: float, peaks: dict[int, int]) -> tuple[list[str], bool]:
     """For a profile that began at that `time.monotonic`: what the dry run could not know, and whether that makes
     these peaks lower bounds."""
-    if not is_active():
+    if not is_active() or "torch" not in sys.modules:
         return [], False
     from line_memprof.dry_run import doubts
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import gc
+import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from line_memprof.session import _signals, outputs
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SWITCH_INTERVAL = 0.00005
 _UNREACHABLE_THRESHOLD = 2**30
+_restorers: list[Callable[[], None]] = []  # of the settings that saves have changed for now
 
 
 class InterimSaves:
@@ -44,13 +47,28 @@ def giving_way() -> Iterator[None]:
     we make would set off the cycle collector, which stops a large program for hundreds of milliseconds.
     """
     interval, (threshold, *_) = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(min(interval, _SWITCH_INTERVAL))
-    our_interval = sys.getswitchinterval()
-    gc.set_threshold(threshold and _UNREACHABLE_THRESHOLD)
-    try:
-        yield
-    finally:
+
+    def restore() -> None:
         if gc.get_threshold()[0] == _UNREACHABLE_THRESHOLD:
             gc.set_threshold(threshold)
-        if sys.getswitchinterval() == our_interval:
+        if interval > _SWITCH_INTERVAL and math.isclose(sys.getswitchinterval(), _SWITCH_INTERVAL):
             sys.setswitchinterval(interval + 1e-7)  # Python cuts it down to whole microseconds
+
+    _restorers.append(restore)
+    try:
+        if interval > _SWITCH_INTERVAL:
+            sys.setswitchinterval(_SWITCH_INTERVAL)
+        gc.set_threshold(threshold and _UNREACHABLE_THRESHOLD)
+        yield
+    finally:
+        restore()
+        _restorers.remove(restore)
+
+
+def _restore_in_child() -> None:
+    """A fork leaves the saving thread behind, and a data loader's worker would then never collect its cycles."""
+    while _restorers:
+        _restorers.pop()()
+
+
+os.register_at_fork(after_in_child=_restore_in_child)

@@ -58,6 +58,10 @@ class Connection:
         self._operators_loaded = False
         self._explain_problem: str | None = None
         self._wanted = self._explanations_wanted = False
+        self._make_lock()
+        os.register_at_fork(after_in_child=self._make_lock)  # a thread that the fork left behind may hold it
+
+    def _make_lock(self) -> None:
         self._lock = _thread.RLock()  # gevent replaces that of `threading`
 
     def want(self, *, explain: bool) -> None:

@@ -88,3 +88,39 @@ def test_a_childs_own_sitecustomize_still_runs(folder):
     child = "import sitecustomize, sys; print(sitecustomize.MARK, [p for p in sys.path if 'boot' in p])"
     write("job.py", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])")
     assert memprof("job.py", env={"PYTHONPATH": str(folder / "site")}).stdout == "theirs []\n"
+
+
+@pytest.mark.parametrize("work", ["pass", "import torch; torch.ones(1, device='cuda')"])
+def test_a_save_imports_nothing(work, folder):
+    """A child that was forked during such an import would hang at its own."""
+    script = f"""
+        import sys
+        from line_memprof import profile
+        {work}
+        before = set(sys.modules)
+        profile.dump_stats("early.memprof")
+        print(sorted(set(sys.modules) - before))
+    """
+    assert memprof("--explain", write("job.py", script)).stdout == "[]\n"
+
+
+def test_a_child_forked_during_a_save_has_the_programs_settings(folder):
+    script = """
+        import gc, os, sys, threading
+        gc.set_threshold(777)
+        sys.setswitchinterval(0.0625)
+        is_saving, has_forked = threading.Event(), threading.Event()
+        def wait_in_save(event, arguments):
+            if event == "os.rename" and os.getpid() == parent:
+                is_saving.set()
+                has_forked.wait()
+        parent = os.getpid()
+        sys.addaudithook(wait_in_save)
+        is_saving.wait()
+        if os.fork() == 0:
+            print(gc.get_threshold()[0], round(sys.getswitchinterval(), 4), flush=True)
+            os._exit(0)
+        has_forked.set()
+        os.wait()
+    """
+    assert memprof("-i", "0.5", write("job.py", script)).stdout == "777 0.0625\n"
