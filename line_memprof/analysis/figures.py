@@ -9,7 +9,7 @@ from line_memprof.analysis import paths, shares
 from line_memprof.analysis.verdict import verdict
 from line_memprof.data import schema
 from line_memprof.data.profile import key_of
-from line_memprof.data.recording import ROOT, DeviceHistory, Failure, Location, Moment, Recording, Traffic
+from line_memprof.data.recording import ROOT, DeviceHistory, Failure, Location, Moment, Recording, Traffic, with_callers
 
 
 def document(recording: Recording, findings: list[schema.WordedFinding]) -> schema.Document:
@@ -182,31 +182,23 @@ def _memory(traffic: Traffic, recording: Recording, device: str) -> schema.Memor
 
 def _call_paths(recording: Recording) -> list[schema.CallPath]:
     """Only the paths that own something, and those that lead to them."""
-    needed: set[int | None] = {
+    owners = {
         index for index, path in enumerate(recording.paths) for one in path.holdings.values() if one.at_peak or one.live
     }
-    for index in reversed(range(len(recording.paths))):
-        if index in needed:
-            needed.add(recording.paths[index].parent)
+    needed = with_callers(recording.paths, owners)
     position: dict[int | None, int] = {}
     result: list[schema.CallPath] = []
     for index, path in enumerate(recording.paths):
         if index in needed and path.location is not None:
-            position[index], location = len(result), recording.locations[path.location]
-            entry: schema.CallPath = {
-                "file": location.function["file"],
-                "function": location.function["name"],
-                "lineno": location.lineno,
-                "parent": position.get(path.parent),
-                "at_peak": {},
-                "live": {},
-            }
-            for device, holding in path.holdings.items():
-                if holding.at_peak:
-                    entry["at_peak"][device] = holding.at_peak
-                if holding.live:
-                    entry["live"][device] = holding.live
-            result.append(entry)
+            position[index] = len(result)
+            result.append(
+                {
+                    **recording.locations[path.location].place,
+                    "parent": position.get(path.parent),
+                    "at_peak": {device: one.at_peak for device, one in path.holdings.items() if one.at_peak},
+                    "live": {device: one.live for device, one in path.holdings.items() if one.live},
+                }
+            )
     return result
 
 

@@ -105,6 +105,15 @@ class Path:
     holdings: dict[str, Holding] = field(default_factory=dict)  # by device
 
 
+def with_callers(paths: list[Path], chosen: set[int]) -> set[int]:
+    """The chosen paths' indices, and those of all that lead to them. A path comes after its parent."""
+    found = set(chosen)
+    for index in reversed(range(len(paths))):
+        if index in found and (parent := paths[index].parent) is not None:
+            found.add(parent)
+    return found
+
+
 @dataclass(slots=True)
 class Time:
     seconds: float  # since the run started

@@ -9,7 +9,7 @@ from typing import Any
 from line_memprof.data.blocks import Origin
 from line_memprof.data.places import line_key
 from line_memprof.data.profile import FunctionKey, key_of
-from line_memprof.data.recording import Location, Output, Path, Traffic
+from line_memprof.data.recording import Location, Output, Path, Traffic, with_callers
 from line_memprof.data.schema import Function, Place
 from line_memprof.sources.live.listing import Lister
 from line_memprof.tracing.code_objects import line_numbers
@@ -135,7 +135,7 @@ class Locations:
 
 def lines_that_own_or_lead_to_bytes(report: LedgerStruct, paths: list[Path], line_ids: list[int]) -> set[int]:
     """A line can record an autograd node, or be the one to edit, with no event of its own."""
-    wanted: set[int | None] = {one["path"] for one in report["landmarks"] if one["origin"] in _EDITABLE}
+    wanted = {one["path"] for one in report["landmarks"] if one["origin"] in _EDITABLE}
     wanted |= {one["path"] for one in report["pinned"] + report["outside"]}
     wanted |= {
         index
@@ -143,10 +143,7 @@ def lines_that_own_or_lead_to_bytes(report: LedgerStruct, paths: list[Path], lin
         for one in path.holdings.values()
         if one.backward or one.live or one.at_peak
     }
-    for index in reversed(range(1, len(paths))):
-        if index in wanted:
-            wanted.add(paths[index].parent)
-    return {line_ids[index] for index in wanted if index}
+    return {line_ids[index] for index in with_callers(paths, wanted) if index}
 
 
 def _add_line(location: Location, line: LedgerStruct) -> None:
