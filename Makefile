@@ -10,7 +10,7 @@ MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
 # pip compiles no bytecode here, to save time. Without a cache of it, each test's process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint matrix
+.PHONY: demo test trials quick lint matrix
 
 demo: $(VENV)/.line_memprof-examples
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
@@ -20,6 +20,10 @@ demo: $(VENV)/.line_memprof-examples
 
 test: $(VENV)/.line_memprof-test,lint
 	$(BIN)/python -m pytest -n 2 --dist worksteal
+
+# Those that need a large install.
+trials: $(VENV)/.line_memprof-trials
+	$(BIN)/python -m pytest -n 2 tests/trials
 
 # Those that need no torch.
 quick: $(VENV)/.line_memprof-test,lint

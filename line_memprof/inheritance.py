@@ -12,5 +12,5 @@ def reach_children(environment: MutableMapping[str, str]) -> None:
     """Every Python that is started with this environment runs boot/sitecustomize.py."""
     boot = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
     others = environment.get("PYTHONPATH")
-    if not others or boot not in others.split(os.pathsep):
+    if not others or others.partition(os.pathsep)[0] != boot:
         environment["PYTHONPATH"] = f"{boot}{os.pathsep}{others}" if others else boot

@@ -49,7 +49,7 @@ class Part:
 
     @property
     def warning(self) -> str:
-        maker = "torch" if self.module.startswith("torch") else "Python"
+        maker = "Python" if (package := self.module.partition(".")[0]) in sys.stdlib_module_names else package
         return (
             f"This {maker} has changed {self.module}.{self.attribute}, so {self.consequence}. "
             f"Upgrade line_memprof, or use an earlier {maker}."

@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
 
 from line_memprof import dry_run, load_stats
+from line_memprof.real_files import SCRATCH_VARIABLE
 
 ROOT = Path(__file__).parents[1]
 U = 4 * 2**20
@@ -110,10 +112,31 @@ def refusal(*arguments, **options):
 def without_dry_run():
     """Variables for a process that sees the machine as it is."""
     return (
-        dict.fromkeys((dry_run.CARD_VARIABLE, dry_run.SCRATCH_VARIABLE, "LD_PRELOAD", "LD_LIBRARY_PATH"))
+        dict.fromkeys((dry_run.CARD_VARIABLE, SCRATCH_VARIABLE, "LD_PRELOAD", "LD_LIBRARY_PATH"))
         if dry_run.is_active()
         else {}
     )
+
+
+def wait_for_janitors(temporary_folder):
+    deadline = time.monotonic() + 30
+    while list(Path(temporary_folder).glob("line_memprof-runs-*/*/alive")):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def tree(folder):
+    """All that a change to a file could alter, for everything in a folder but profiles."""
+    return {
+        str(path.relative_to(folder)): (
+            os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+            path.lstat().st_mode,
+            path.lstat().st_nlink,
+            path.lstat().st_mtime_ns,
+        )
+        for path in Path(folder).rglob("*")
+        if path.suffix != ".memprof"
+    }
 
 
 def pretrained(name):

@@ -2,7 +2,8 @@
 
     python benchmarks/dry_run/stand_in_hub.py    # prints the URL to put in HF_ENDPOINT
 
-It has stand-in/llama-70b and stand-in/llama-tiny. Like the real hub, it redirects to another origin for weights.
+It has stand-in/llama-70b and stand-in/llama-tiny. Like the real hub, it redirects to another origin for weights,
+and a redirect that was got with one Range is refused for any other.
 GET /sent gives the requests for weights so far, and their bytes.
 """
 
@@ -14,7 +15,7 @@ import re
 import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 COMMIT = "c0ffee00" * 5
 VALUE = 0.5  # of every floating-point weight
@@ -104,6 +105,7 @@ class Hub:
     def __init__(self, repositories, gated=None, rangeless=(), xet=()):
         self.repositories, self.gated, self.rangeless, self.xet = repositories, gated or {}, rangeless, xet
         self.sent = []  # (repository, bytes) for each request for weights
+        self.drops = 0  # so many of the next answers with weights are cut off halfway
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), _Handler) for _ in range(2)]
         self.url = f"http://127.0.0.1:{self._servers[0].server_port}"
         self.storage_url = f"http://localhost:{self._servers[1].server_port}"
@@ -141,6 +143,8 @@ class _Handler(BaseHTTPRequestHandler):
         area, repository, action, name = match.groups()
         files, token = hub.repositories[repository], self.headers["Authorization"]
         if area == "storage/":
+            if parse_qs(urlsplit(self.path).query).get("range", [self.headers["Range"]]) != [self.headers["Range"]]:
+                return self.send(403, {})
             return self.send(400, {}) if token else self.send_weights(repository, files[name])
         if area and action == "tree":
             listed = {key: one for key, one in files.items() if not name or key.startswith(name + "/")}
@@ -159,7 +163,8 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"X-Repo-Commit": COMMIT, "X-Linked-ETag": f'"{etag}"', "X-Linked-Size": len(content)}
         if repository in hub.xet:
             headers |= {"X-Xet-Hash": etag, "X-Xet-Refresh-Route": f"{hub.url}/no-xet"}
-        self.send(302, {**headers, "Location": f"{hub.storage_url}/storage{path}"})
+        signature = f"?{urlencode({'range': self.headers['Range']})}" if self.headers["Range"] else ""
+        self.send(302, {**headers, "Location": f"{hub.storage_url}/storage{path}{signature}"})
 
     do_HEAD = do_GET
 
@@ -172,6 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.begin(200, {}, end)
         hub.sent.append(record := [repository, 0])
+        if hub.drops and self.command == "GET":
+            hub.drops, end, self.close_connection = hub.drops - 1, (begin + end) // 2, True
         for start in range(begin, end if self.command == "GET" else 0, 1 << 20):
             piece = content[start : min(start + (1 << 20), end)]
             record[1] += len(piece)

@@ -12,7 +12,7 @@
 #include <random>
 #include <thread>
 
-#include "files/run.h"
+#include "guard/run.h"
 
 namespace dry_run {
 

@@ -15,8 +15,8 @@
 #include <optional>
 
 #include "card.h"
-#include "files/run.h"
-#include "files/view.h"
+#include "guard/run.h"
+#include "guard/view.h"
 
 namespace dry_run {
 namespace {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 from typing import IO, Any
@@ -9,9 +10,11 @@ from typing import IO, Any
 # All that taking a profile needs is imported now. If a thread were importing it when another forked, the child would
 # wait for ever at its own import.
 from line_memprof.analysis import figures, findings
-from line_memprof.data import file, places
+from line_memprof.data import file, places, secrets
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.recording import Recording
+from line_memprof.data.schema import Document
+from line_memprof.errors import ProfileFileError
 from line_memprof.reports.findings import worded
 
 _PICKLE_OR_GZIP = (b"\x80", b"\x1f\x8b")
@@ -19,6 +22,10 @@ _PICKLE_OR_GZIP = (b"\x80", b"\x1f\x8b")
 
 class Profile(ProfileData):
     """Figures and source for the profiled lines. It holds nothing of the program that it describes."""
+
+    def __init__(self, document: Document) -> None:
+        secrets.hide_in(document)  # also in a file that an earlier release saved with them
+        super().__init__(document)
 
     def print(
         self,
@@ -67,9 +74,13 @@ def analysed(recording: Recording) -> Profile:
 
 def load_stats(path: str | os.PathLike[str]) -> Profile:
     """Read a profile saved by `dump_stats` or `memprof`, or a snapshot saved by `torch.cuda.memory._dump_snapshot`."""
-    with open(path, "rb") as stream:
+    with contextlib.suppress(MemoryError), open(path, "rb") as stream:
         if not stream.peek(2).startswith(_PICKLE_OR_GZIP):
             return Profile(file.read(stream, path))
         from line_memprof.sources.snapshot.recording import read
 
         return analysed(read(stream, os.fspath(path)))
+    # Out here, what was read so far has been freed.
+    raise ProfileFileError(
+        f"{path} is too large for the memory that this process may use. Open it where there is more."
+    )

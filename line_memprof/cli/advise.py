@@ -39,7 +39,8 @@ def main(argv: list[str]) -> int:
         advice = advising.advise(trials, main_file, has_card=planning.names_card(arguments))
         document = report.document(advice)
     if arguments.patch is not None:
-        write_atomically(arguments.patch, trials.patch(advice.plan))
+        mode = 0o600 if trials.patch_has_secret(advice.plan) else None
+        write_atomically(arguments.patch, trials.patch(advice.plan, hides_secrets=False), mode)
     if arguments.format == "json":
         print(json.dumps(document, indent=2))
         return 0

@@ -21,6 +21,7 @@ def add_machine_options(parser: Parser, world_size: Callable[[str], object]) -> 
     add("--gpu-count", type=positive(int), metavar="N", help="how many pretend GPUs a node has")
     add("--world-size", type=world_size, metavar="N", help="run one rank of this many, with no launcher")
     add("--rank", type=int, metavar="R", help="which rank that is (default: 0)")
+    add("--allow-network", action="store_true", help="let the program send to servers, hubs and trackers")
 
 
 def check_machine_options(arguments: argparse.Namespace, program: list[str]) -> None:

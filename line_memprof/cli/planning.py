@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 
-from line_memprof import dry_run
+from line_memprof import real_files
 from line_memprof.cli import commands
 from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
@@ -37,11 +37,12 @@ def job_of(parser: Parser, arguments: argparse.Namespace) -> tuple[trial.Job, st
     words = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not words:
         parser.error("Give a script, -m MODULE or a command such as torchrun")
-    if dry_run.SCRATCH_VARIABLE in os.environ:
+    if real_files.scratch_folder:
         raise MemprofError("This command cannot run inside a dry run. Start it directly.")
     check_machine_options(arguments, words)
     options = {"--gpu-count": arguments.gpu_count, "--world-size": arguments.world_size, "--rank": arguments.rank}
     machine = [word for option, value in options.items() if value is not None for word in (option, str(value))]
+    machine += ["--allow-network"] * arguments.allow_network
     program = (*["-m"] * arguments.is_module, *["-c"] * arguments.is_code, *words)
     job = trial.Job(program, card_of(arguments), arguments.steps, tuple(machine))
     return job, None if arguments.is_code else _main_file(words, arguments.is_module)

@@ -13,12 +13,14 @@ from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
 
-from line_memprof import dry_run
+from line_memprof import dry_run, real_files
 from line_memprof.cli import commands, targets
 from line_memprof.cli.arguments import Parser, comma_separated, positive
 from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
 from line_memprof.cli.program import Program
-from line_memprof.dry_run import peers, scratch
+from line_memprof.dry_run import janitor, jupyter, peers
+from line_memprof.dry_run.cards import Card
+from line_memprof.dry_run.guard import Guard, check_within_current_run
 from line_memprof.errors import MemprofError
 from line_memprof.inheritance import RUN_VARIABLE, reach_children
 from line_memprof.session import outputs, ranks
@@ -82,6 +84,9 @@ def _parser() -> Parser:
     add("--explain", action="store_true", help="add tensors, kinds, modules, backward bytes and holders")
     add("--dry-run", action="store_true", help="run on pretend GPUs; none is needed or touched")
     add_machine_options(parser, positive(int))
+    add(
+        "--keep", action="append", default=[], metavar="PATH", help="let a dry run really change what is at or below it"
+    )
     add("--trial", type=Path, help=argparse.SUPPRESS)  # see `launch.start`
     # These of kernprof's options ask for what happens anyway.
     add("-r", "--rich", "--no-config", "--preimports", "--no-preimports", action="store_true", help=argparse.SUPPRESS)
@@ -104,10 +109,14 @@ def main(argv: list[str]) -> Callable[[], int]:
         parser.error("--gpu, --gpu-memory and --gpu-count describe a pretend GPU, so they need --dry-run")
     if not arguments.dry_run and (arguments.world_size or arguments.trial):
         parser.error("--world-size runs one rank among pretend peers, so it needs --dry-run")
+    if not arguments.dry_run and (arguments.keep or arguments.allow_network):
+        parser.error("--keep and --allow-network lift a dry run's limits, so they need --dry-run")
+    if "" in arguments.keep:
+        parser.error("--keep was given an empty path. Name a file or a folder")
     check_machine_options(arguments, words)
 
-    if dry_run.SCRATCH_VARIABLE not in os.environ:
-        scratch.clear_abandoned_runs()
+    if not real_files.scratch_folder:
+        janitor.clear_abandoned_runs()
     command = None if arguments.kind else commands.find(words[0])
     if command and commands.is_python(command):
         commands.restart_under(command, argv[: len(argv) - len(arguments.program)], words[1:])
@@ -117,6 +126,8 @@ def main(argv: list[str]) -> Callable[[], int]:
     if arguments.setup and not os.path.isfile(arguments.setup):
         parser.error(f"There is no file {arguments.setup} for --setup")
     program.set_import_path()
+    if arguments.dry_run and program.kind != "script" and (server := jupyter.server_of(words[0], words[1:])):
+        return _serve_jupyter(Program("module", *server), arguments)
     settings = _settings(arguments, program)
     if arguments.dry_run:
         _enter_dry_run(arguments)
@@ -154,21 +165,43 @@ def _settings(arguments: argparse.Namespace, program: Program) -> Settings:
     return settings
 
 
-def _enter_dry_run(arguments: argparse.Namespace) -> None:
-    """Starts this command again with the pretend runtime preloaded, unless it already is."""
+def _pretend_machine(arguments: argparse.Namespace) -> tuple[Card, int, dict[str, str]]:
+    """The card, how many of it there are, and the variables that describe them."""
     card, size = card_of(arguments), arguments.world_size
     count = arguments.gpu_count or min(size or 0, peers.RANKS_IN_A_NODE) or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    wanted = {dry_run.CARD_VARIABLE: card.to_environment(count)}
-    wanted |= peers.variables(size, arguments.rank or 0, count) if size else {}
-    if wanted.items() <= os.environ.items() and dry_run.SCRATCH_VARIABLE in os.environ:
-        return
+    variables = {dry_run.CARD_VARIABLE: card.to_environment(count)}
+    return card, count, variables | (peers.variables(size, arguments.rank or 0, count) if size else {})
+
+
+def _guard(arguments: argparse.Namespace) -> Guard:
+    # Ranks that a launcher started are one run, which lasts as long as the launcher.
+    launcher = os.getppid() if ranks.is_launchers_child() and not arguments.trial else None
+    keep = tuple(os.path.abspath(os.path.expanduser(path)) for path in arguments.keep)
+    return Guard(keep, arguments.allow_network, launcher, arguments.trial)
+
+
+def _enter_dry_run(arguments: argparse.Namespace) -> None:
+    """Starts this command again with the pretend runtime preloaded, unless it already is."""
+    card, count, variables = _pretend_machine(arguments)
+    if variables.items() <= os.environ.items() and real_files.scratch_folder:
+        return check_within_current_run(_guard(arguments))
     from line_memprof.dry_run import launch
 
-    environment = launch.environment(card, count) | wanted
+    environment = launch.environment(card, count) | variables
     environment.pop(RUN_VARIABLE, None)
-    # Ranks that a launcher started are one run, which lasts as long as the launcher.
-    owner = os.getppid() if ranks.is_launchers_child() and not arguments.trial else None
-    launch.start(sys.orig_argv[1:], environment, owner=owner, trial=arguments.trial)
+    launch.start([sys.executable, *sys.orig_argv[1:]], environment, _guard(arguments))
+
+
+def _serve_jupyter(server: Program, arguments: argparse.Namespace) -> Callable[[], int]:
+    """Nothing is profiled here, and the kernels save no profiles: `%memprof` shows what a notebook asks for."""
+    server.main_file()  # refuses a server that this environment lacks
+    jupyter.dry_run_kernels(*_pretend_machine(arguments), _guard(arguments))
+
+    def serve() -> int:
+        server.run(lambda _: None)
+        return 0
+
+    return serve
 
 
 def _run(program: Program, settings: Settings, setup: str | None) -> int:

@@ -14,6 +14,7 @@ from line_memprof.data.validation import is_sound
 from line_memprof.errors import ProfileFileError
 
 LARGEST_FILE = 256 * 10**6
+TOO_DENSE = "it holds millions of lists or dictionaries, and the limit is one for every 4 bytes"
 _ENTRIES_IN_A_PIECE = 200
 
 
@@ -35,12 +36,18 @@ def _in_pieces(document: Document) -> Iterator[str]:
     yield "}\n"
 
 
+def is_too_dense(containers: int, size: int) -> bool:
+    """An empty list takes three bytes of a file at most, and about 60 of memory. Real files have far fewer."""
+    return containers > 5 * 10**6 and size < 4 * containers
+
+
 def read(stream: IO[bytes], path: str | os.PathLike[str]) -> Document:
     content = stream.read(LARGEST_FILE + 1)
+    remedy = "Profile less code, with -p or -l."
     if len(content) > LARGEST_FILE:
-        raise ProfileFileError(
-            f"{path} is over the limit of {LARGEST_FILE // 10**6} MB for a profile. Profile less code, with -p or -l."
-        )
+        raise ProfileFileError(f"{path} is too large: the limit is {LARGEST_FILE // 10**6} MB for a profile. {remedy}")
+    if is_too_dense(content.count(b"{") + content.count(b"["), len(content)):
+        raise ProfileFileError(f"{path} is too large: {TOO_DENSE}. {remedy}")
     damaged = ProfileFileError(
         f"{path} is a truncated or damaged profile. Copy it again, or profile the program again."
     )

@@ -1,24 +1,34 @@
 """Runs a program on pretend GPUs: torch's real allocator, above a stand-in for the CUDA runtime."""
 
+import functools
 import os
 import sys
+from typing import Any
+
+from line_memprof import real_files
 
 CARD_VARIABLE = "LINE_MEMPROF_DRY_RUN"
-SCRATCH_VARIABLE = "LINE_MEMPROF_DRY_RUN_SCRATCH"
 PEERS_VARIABLE = "LINE_MEMPROF_DRY_RUN_PEERS"  # the world size, where the other ranks are copies of this one
+NETWORK_VARIABLE = "LINE_MEMPROF_DRY_RUN_NETWORK"  # set with --allow-network
+DOWNLOAD_VARIABLE = "LINE_MEMPROF_DOWNLOAD_WEIGHTS"
 
 
 def is_active() -> bool:
     return CARD_VARIABLE in os.environ
 
 
-def settle_files() -> None:
-    """For a process that is about to end without running its exit handlers, where this is otherwise done."""
-    if SCRATCH_VARIABLE in os.environ:
-        import ctypes
+@functools.cache
+def runtime() -> Any:
+    """The preloaded library: the pretend GPU, and the guard."""
+    import ctypes
 
-        # The function is missing if the program dropped LD_PRELOAD for this child.
-        getattr(ctypes.CDLL(None), "line_memprof_settle_files", lambda: None)()
+    return ctypes.CDLL(None)
+
+
+def report_held_back() -> None:
+    """For a process that is about to end without running its exit handlers, where this is otherwise done."""
+    if real_files.scratch_folder:
+        runtime().line_memprof_report_held_back()
 
 
 def why_unused() -> str:

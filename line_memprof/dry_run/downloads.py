@@ -1,35 +1,33 @@
 """Answers huggingface_hub's downloads of safetensors weights with hollow files.
 
 huggingface_hub decides as usual whether a file has to be downloaded. If so it is stopped just before, when it has
-recorded nothing about the file, and a hollow one is put in its place. That place has a name of weights, so the guard
-in csrc/dry_run/files shows it to this run alone.
+recorded nothing about the file, and a hollow one is put in its place. Like any file of the run's, only the run sees it.
 """
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
-import functools
-import hashlib
 import inspect
+import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from line_memprof.dry_run import hollow
-from line_memprof.dry_run.hub import DOWNLOAD_VARIABLE
-from line_memprof.dry_run.remote_file import NoRangesError, RemoteFile
-from line_memprof.errors import MemprofError, say
+from filelock import FileLock
 
-_REQUEST = {"repo_id", "repo_type", "filename", "revision", "cache_dir", "headers", "force_download"}
-# The private functions of huggingface_hub.file_download that are wrapped, and the arguments that are read.
-PRIVATE_PARTS = {
-    "_hf_hub_download_to_cache_dir": _REQUEST,
-    "_hf_hub_download_to_local_dir": _REQUEST | {"local_dir"},
-    "_download_to_tmp_and_move": {"url_to_download", "headers", "expected_size"},
+from line_memprof import patches
+from line_memprof.dry_run import DOWNLOAD_VARIABLE, hollow, scratch
+from line_memprof.dry_run.remote_file import NoRangesError, RemoteFile
+from line_memprof.errors import MemprofError
+
+_REQUEST = {"repo_id", "repo_type", "filename", "revision", "cache_dir", "endpoint", "headers", "force_download"}
+# The arguments that are read, of each private function that is wrapped.
+NEEDED_ARGUMENTS = {
+    patches.HUB_FILE_TO_CACHE: _REQUEST,
+    patches.HUB_FILE_TO_FOLDER: _REQUEST | {"local_dir"},
+    patches.HUB_TRANSFER: {"url_to_download", "headers", "expected_size"},
 }
 _SMALLEST_HOLLOW_FILE = 1 << 20
 _LARGEST_FORCED_DOWNLOAD = 1 << 30
@@ -44,64 +42,54 @@ class _Stopped(BaseException):
         self.remote = remote
 
 
-def wrap(scratch: Path, module: ModuleType) -> None:
+def install(module: ModuleType) -> None:
     """`module` is huggingface_hub.file_download."""
-    for name, arguments in PRIVATE_PARTS.items():
-        function = getattr(module, name, None)
+    for patch, arguments in NEEDED_ARGUMENTS.items():
+        function = getattr(module, patch.attributes, None)
         if not callable(function) or not arguments <= inspect.signature(function).parameters.keys():
-            message = f"this huggingface_hub has changed {name}, so weights are downloaded in full"
-            return _say_once(scratch, f"{message}. Upgrade line_memprof, or use an earlier huggingface_hub.")
-
-    def replace(name: str, replacement: Callable[..., Any]) -> None:
-        original = getattr(module, name)
-        bind = inspect.signature(original).bind
-
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, bind(*args, **kwargs).arguments)
-
-        setattr(module, name, wrapper)
-
-    to_cache, to_folder, transfer = PRIVATE_PARTS
-    replace(transfer, _stop_transfer)
-    for name in to_cache, to_folder:
-        replace(name, functools.partial(_provide, scratch))
+            message = f"this huggingface_hub has changed {patch.attributes}, so weights are downloaded in full"
+            return scratch.say_once(f"{message}. Upgrade line_memprof, or use an earlier huggingface_hub.")
+    patches.HUB_TRANSFER.wrap(_stop_transfer)
+    patches.HUB_FILE_TO_CACHE.wrap(_provide)
+    patches.HUB_FILE_TO_FOLDER.wrap(_provide)
 
 
-def _stop_transfer(transfer: Callable[..., None], arguments: dict[str, Any]) -> None:
+def _stop_transfer(transfer: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    arguments = inspect.signature(transfer).bind(*args, **kwargs).arguments
     if _is_stopping.get() and (arguments["expected_size"] or 0) >= _SMALLEST_HOLLOW_FILE:
         # For a file in Xet's storage this is the hub's ordinary address, which serves ranges too.
         raise _Stopped(RemoteFile(arguments["url_to_download"], arguments["headers"], arguments["expected_size"]))
-    transfer(**arguments)
+    transfer(*args, **kwargs)
 
 
-def _provide(scratch: Path, download: Callable[..., Any], request: dict[str, Any]) -> Any:
+def _provide(download: Callable[..., Any], **request: Any) -> Any:
     if request["repo_type"] != "model" or not request["filename"].endswith(".safetensors") or request.get("dry_run"):
         return download(**request)
-    with _taking_turns(scratch, request["repo_id"], request["filename"]):
+    # Of a run's ranks one fetches the file, and the others find it.
+    with FileLock(scratch.record_of("lock", request["repo_id"], request["filename"])):
         try:
-            return _find_on_disk(scratch, download, request)
+            return _find_on_disk(download, request)
         except _Stopped as stopped:
             remote = stopped.remote
+        remote.skip_redirects_of(request["endpoint"] or sys.modules["huggingface_hub.constants"].ENDPOINT)
         place = _place_of(request)
-        if not _put_hollow_file(scratch, request, remote, place):
+        if not _put_hollow_file(request, remote, place):
             return download(**request)
-        _record_of_place(scratch, request).touch()
-    _say_once(
-        scratch,
+        _record_of_place(request).touch()
+    scratch.say_once(
         f"the weights of {request['repo_id']} were not downloaded, so its large tensors hold zeros. "
-        f"Set {DOWNLOAD_VARIABLE}=1 to download them.",
+        f"Set {DOWNLOAD_VARIABLE}=1 to download them."
     )
     return str(place)
 
 
-def _find_on_disk(scratch: Path, download: Callable[..., Any], request: dict[str, Any]) -> Any:
+def _find_on_disk(download: Callable[..., Any], request: dict[str, Any]) -> Any:
     """Raises _Stopped if the file would have to be downloaded."""
     is_forced = False
     if "local_dir" in request:
         # huggingface_hub would hash a hollow file in that folder, or copy one from the cache, zeros and all.
         place = _place_of(request)
-        if hollow.is_hollow(place) and (_record_of_place(scratch, request).exists() or request.get("local_files_only")):
+        if hollow.is_hollow(place) and (_record_of_place(request).exists() or request.get("local_files_only")):
             return str(place)
         is_forced = hollow.is_hollow(place if place.exists() else _place_in_cache(request))
     before = _is_stopping.set(True)
@@ -126,14 +114,14 @@ def _place_in_cache(request: dict[str, Any]) -> Path:
     return Path(repository, "snapshots", commit, request["filename"])
 
 
-def _put_hollow_file(scratch: Path, request: dict[str, Any], remote: RemoteFile, place: Path) -> bool:
+def _put_hollow_file(request: dict[str, Any], remote: RemoteFile, place: Path) -> bool:
     """False if the file is to be downloaded after all."""
-    (scratch / "hollow").mkdir(exist_ok=True)  # csrc/dry_run/operators/hollow.cpp does nothing without it
+    hollow_files = scratch.current() / "hollow"
+    hollow_files.mkdir(exist_ok=True)  # csrc/dry_run/operators/hollow.cpp does nothing without it
     place.parent.mkdir(parents=True, exist_ok=True)
     staged = place.with_name(f".{uuid.uuid4().hex}.safetensors")
-    # The cache gets a link, and keeps the repository's other files. A folder gets the file itself, which makes it a
-    # pretend checkpoint: the guard then leaves no folder that a later run could take for a finished download.
-    file = staged if "local_dir" in request else scratch / "hollow" / staged.name
+    # As after a real download, the cache gets a link and a folder gets the file itself.
+    file = staged if "local_dir" in request else hollow_files / staged.name
     try:
         if not hollow.write(file, remote.size, remote.read):
             return False
@@ -147,35 +135,13 @@ def _put_hollow_file(scratch: Path, request: dict[str, Any], remote: RemoteFile,
                 f"The dry run would have to download all {remote.size / 1e9:.1f} GB of {request['filename']}, because "
                 f"{problem}. Set {DOWNLOAD_VARIABLE}=1 to allow that, or set HF_ENDPOINT to another server."
             ) from None
-        _say_once(scratch, f"{problem}, so its weights are downloaded in full.")
+        scratch.say_once(f"{problem}, so its weights are downloaded in full.")
         return False
     finally:
         staged.unlink(missing_ok=True)
     return True
 
 
-def _record_of(scratch: Path, *key: str) -> Path:
-    (scratch / "hub").mkdir(exist_ok=True)
-    return scratch / "hub" / hashlib.sha256(repr(key).encode()).hexdigest()
-
-
-def _record_of_place(scratch: Path, request: dict[str, Any]) -> Path:
+def _record_of_place(request: dict[str, Any]) -> Path:
     """It exists once this very request has been answered with a hollow file."""
-    return _record_of(scratch, str(_place_of(request)), request["repo_id"], request["revision"])
-
-
-@contextlib.contextmanager
-def _taking_turns(scratch: Path, *key: str) -> Iterator[None]:
-    """So that of a run's ranks one fetches a file, and the others find it."""
-    with open(_record_of(scratch, *key), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if another thread has forked meanwhile
-
-
-def _say_once(scratch: Path, message: str) -> None:
-    with contextlib.suppress(FileExistsError):
-        _record_of(scratch, message).touch(exist_ok=False)
-        say(f"dry run: {message}")
+    return scratch.record_of(str(_place_of(request)), request["repo_id"], request["revision"])

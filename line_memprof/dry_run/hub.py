@@ -1,42 +1,38 @@
-"""Loads a model hub's weights without downloading them. Nothing more is imported until the program uses a hub."""
+"""How a dry run downloads from hubs. Little is imported until the program uses one."""
 
 from __future__ import annotations
 
 import os
 from types import ModuleType
 
-from line_memprof.dry_run import SCRATCH_VARIABLE
+from line_memprof.dry_run import DOWNLOAD_VARIABLE, NETWORK_VARIABLE, caches
 from line_memprof.import_hook import when_imported
-
-DOWNLOAD_VARIABLE = "LINE_MEMPROF_DOWNLOAD_WEIGHTS"
 
 
 def install() -> None:
-    when_imported("huggingface_hub.file_download", _stop_downloads)
-    when_imported("safetensors.torch", _load_operators)
+    # Each wrapper goes around the earlier ones. This one is first, so that a hollow file is not taken for a download.
+    caches.install()
+    if NETWORK_VARIABLE not in os.environ:
+        when_imported("huggingface_hub.constants", _use_plain_http)
+    if os.environ.get(DOWNLOAD_VARIABLE, "") in ("", "0"):
+        when_imported("huggingface_hub.file_download", _leave_weights_out)
+        when_imported("safetensors.torch", _load_operators)
 
 
-def _is_wanted() -> bool:
-    import ctypes
-
-    # If the program dropped LD_PRELOAD for this child, nothing would keep hollow files from the real folders.
-    is_guarded = hasattr(ctypes.CDLL(None), "line_memprof_settle_files")
-    is_declined = os.environ.get(DOWNLOAD_VARIABLE, "") not in ("", "0")
-    return is_guarded and os.path.isdir(os.environ.get(SCRATCH_VARIABLE, "")) and not is_declined
+def _use_plain_http(constants: ModuleType) -> None:
+    """Xet's and hf_transfer's clients are native code, whose downloads the guard cannot tell from uploads."""
+    vars(constants).update(HF_HUB_DISABLE_XET=True, HF_HUB_ENABLE_HF_TRANSFER=False)
 
 
-def _stop_downloads(module: ModuleType) -> None:
-    if _is_wanted():
-        from pathlib import Path
+def _leave_weights_out(module: ModuleType) -> None:
+    from line_memprof.dry_run import downloads
 
-        from line_memprof.dry_run import downloads
-
-        downloads.wrap(Path(os.environ[SCRATCH_VARIABLE]), module)
+    downloads.install(module)
 
 
 def _load_operators(module: ModuleType) -> None:
     """They are otherwise loaded when CUDA starts, and a program may convert its weights on the CPU before that."""
-    if _is_wanted() and (library := os.environ.get("LINE_MEMPROF_SMALL_OPS")):
+    if library := os.environ.get("LINE_MEMPROF_SMALL_OPS"):
         import ctypes
 
         ctypes.CDLL(library)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import time
 from types import ModuleType
+from typing import NoReturn
 
-from line_memprof.dry_run import ddp, hub, peers
+from line_memprof import patches, real_files
+from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, hub, hub_pushes, network, peers, trackers
 from line_memprof.import_hook import when_imported
 
 
@@ -15,14 +18,29 @@ def install() -> None:
     atexit.register(_let_autograd_finish)
     when_imported("torch", _listen)
     ddp.install()
-    hub.install()
     peers.install()
+    if real_files.scratch_folder is None:  # code of our own, on the pretend GPU alone
+        return
+    bytecode.install()
+    hub.install()
+    patches.JUPYTER_SERVER.wrap(_refuse_jupyter)
+    if NETWORK_VARIABLE not in os.environ:
+        network.install()
+        hub_pushes.install()
+        trackers.install()
 
 
 def _listen(torch: ModuleType) -> None:
     from line_memprof.dry_run import doubts
 
     doubts.listen(torch)
+
+
+def _refuse_jupyter(*_: object, **__: object) -> NoReturn:
+    raise SystemExit(
+        "line_memprof: Jupyter's server cannot run inside a dry run, which would hold back what you save. "
+        "Start it with `memprof --dry-run -l -m jupyterlab`: then only its kernels are dry runs."
+    )
 
 
 def _let_autograd_finish() -> None:

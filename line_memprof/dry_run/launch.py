@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
 import shutil
 import sys
@@ -10,17 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
-from line_memprof.dry_run import CARD_VARIABLE, SCRATCH_VARIABLE, is_active, scratch
+from line_memprof import real_files
+from line_memprof.dry_run import CARD_VARIABLE, NETWORK_VARIABLE, bytecode, guard, janitor, scratch, trackers
 from line_memprof.dry_run.cards import H100, Card
-from line_memprof.errors import MemprofError
 from line_memprof.inheritance import reach_children
-from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, Library, build, cache_folder
+from line_memprof.native.build import Library, build, cache_folder
 
 RUNTIME = Library(
     "the dry run's CUDA runtime",
     "libcuda.so.1",
-    ("dry_run/*.cpp", "dry_run/files/*.cpp"),
-    flags=("-O1", "-Wl,-soname,libcuda.so.1"),
+    ("dry_run/*.cpp", "dry_run/guard/*.cpp"),
+    flags=("-O1", "-foptimize-sibling-calls", "-Wl,-soname,libcuda.so.1"),
 )
 SMALL_OPS = Library(
     "the dry run's operators",
@@ -29,8 +30,11 @@ SMALL_OPS = Library(
     ("c10", "torch_cpu"),
     ("-O1", "-fno-access-control"),
 )
-EDITED = "edited"
+EDITED = "edited"  # in a trial's folder: the files that it sees in place of the real ones, by their whole paths
 _COMPILER_CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
+# What a child is given again if it is started without them. In the lists of paths, ours has to come first.
+_INHERITED = (CARD_VARIABLE, "LINE_MEMPROF_SMALL_OPS", "TRITON_LIBCUDA_PATH")
+_SEARCHES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def environment(card: Card = H100, count: int = 1) -> dict[str, str]:
@@ -55,46 +59,46 @@ def environment(card: Card = H100, count: int = 1) -> dict[str, str]:
         "TRITON_LIBCUDA_PATH": str(runtime.parent),
     }
     result.pop("CUDA_VISIBLE_DEVICES", None)  # it speaks of the real ones
-    if not is_active():
+    if CARD_VARIABLE not in os.environ:
         # Autotuners save their choices, and those made from pretend timings must not reach a real run.
-        for variable, name in _COMPILER_CACHES.items():
-            result[variable] = os.path.join(os.environ.get(variable) or cache_folder() / name, "dry-run")
+        result |= {variable: str(_own_cache() / name) for variable, name in _COMPILER_CACHES.items()}
     reach_children(result)
     return result
 
 
-def start(
-    arguments: list[str],
-    variables: dict[str, str],
-    *,
-    owner: int | None = None,
-    strict: bool = False,
-    trial: Path | None = None,
-) -> NoReturn:
-    """Replaces this process by Python with these arguments, in an `environment`, with its files guarded.
+def _own_cache() -> Path:
+    """What dry runs compile is kept there, where no real run looks."""
+    return cache_folder() / "dry-run"
 
-    Processes that name the same `owner` share their files and cards, and so does a dry run inside another.
-    A `strict` run changes nothing at all outside its scratch folder. A `trial` is a strict run that may also write in
-    that folder. It sees the files under `EDITED` there in place of the real ones, by their whole paths.
-    """
-    strict = strict or trial is not None
-    if SCRATCH_VARIABLE not in variables:
-        caches = [] if strict else [variables[name] for name in _COMPILER_CACHES if name in variables]
-        folder = scratch.begin(owner or os.getpid(), build(RUNTIME), [str(trial)] if trial else caches, strict=strict)
-        if trial and (trial / EDITED).exists():
-            shutil.copytree(trial / EDITED, folder / "shadow")
-        variables = {**variables, SCRATCH_VARIABLE: str(folder)}
-        if strict:
-            # Compilers load the libraries that they have just written, and the loader sees real files only.
-            for probe in ALLOCATOR_PROBE, OPERATOR_PROBE:
-                build(probe)
-            builders = {**_COMPILER_CACHES, "TORCH_EXTENSIONS_DIR": "extensions", "TMPDIR": ""}
-            variables |= {name: str(folder / "tmp" / part) for name, part in builders.items()}
-    elif strict:
-        raise MemprofError("This command cannot run inside a dry run. Start it directly.")
-    os.execve(sys.executable, [sys.executable, *arguments], variables)
+
+def start(command: list[str], variables: dict[str, str], wanted: guard.Guard) -> NoReturn:
+    """Replaces this process by the command, in an `environment`, with its files and its network guarded."""
+    if real_files.scratch_folder:
+        guard.check_within_current_run(wanted)
+    else:
+        variables = variables | _begin_run(variables, wanted)
+    os.execvpe(command[0], command, variables)
+
+
+def _begin_run(variables: dict[str, str], wanted: guard.Guard) -> dict[str, str]:
+    """Gives the variables to add."""
+    runtime = ctypes.CDLL(str(build(RUNTIME)))
+    with contextlib.suppress(OSError):  # in a cache that cannot be written, runs compile each time
+        _own_cache().mkdir(exist_ok=True)
+    # A trial compiles afresh, since autotuning takes memory and trials are compared with each other.
+    caches = wanted.trial or _own_cache()
+    added = {variable: str(caches / name) for variable, name in _COMPILER_CACHES.items()}
+    added[bytecode.CACHE_VARIABLE] = str(_own_cache() / "bytecode")
+    added |= {NETWORK_VARIABLE: "1"} if wanted.allows_network else trackers.VARIABLES
+    inherited = {name: variables[name] for name in _INHERITED if name in variables} | added
+    searches = {name: variables[name].partition(os.pathsep)[0] for name in _SEARCHES}
+    folder = guard.begin(wanted, _own_cache(), inherited, searches)
+    if wanted.trial and (wanted.trial / EDITED).exists():
+        shutil.copytree(wanted.trial / EDITED, folder / scratch.SHADOW, dirs_exist_ok=True)
+    runtime.line_memprof_confine(os.fsencode(folder))
+    return added | {real_files.SCRATCH_VARIABLE: str(folder)}
 
 
 if __name__ == "__main__":  # Python on a pretend GPU with no profiler, for programs that bring their own
-    scratch.clear_abandoned_runs()
-    start(sys.argv[1:], environment())
+    janitor.clear_abandoned_runs()
+    start([sys.executable, *sys.argv[1:]], environment(), guard.Guard())

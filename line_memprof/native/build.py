@@ -11,6 +11,7 @@ from pathlib import Path
 
 from line_memprof.errors import MemprofError, say
 from line_memprof.native.toolchain import Torch, find_compiler, find_cuda_headers, find_torch
+from line_memprof.real_files import make_real
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, beside it in a checkout.
@@ -68,6 +69,7 @@ def build(library: Library) -> Path:
             if not _is_sound(target):
                 say(f"compiling {library.title} for torch {torch.version} (once; it is cached in {cache_folder()})")
                 _compile(library, torch, compiler, target)
+                make_real([target, target.with_name("sha256")], may_replace=True)
     except OSError as error:
         raise MemprofError(
             f"Cannot build {library.title} in {cache_folder()}: {error.strerror}. "

@@ -16,10 +16,12 @@ from pathlib import Path
 
 from line_memprof.api.results import Profile, load_stats
 from line_memprof.data.schema import Device, OutOfMemory
-from line_memprof.dry_run import cards, launch
+from line_memprof.data.secrets import Hider
+from line_memprof.dry_run import cards, launch, scratch
 from line_memprof.errors import MemprofError
 from line_memprof.planning import events
 from line_memprof.planning.events import Event
+from line_memprof.sources.live.caveats import refusal_notice
 from line_memprof.terminal import Terminal
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
@@ -27,15 +29,6 @@ EXPANDABLE = "expandable_segments:True"
 ALLOCATOR_SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
 _NO_ROOM = "has no room for"  # how csrc/dry_run/usage.cpp reports that a library's own memory did not fit
 _LOG_LINES, _LOG_BYTES = 15, 2**16
-_TRACKERS_OFF = {
-    "WANDB_MODE": "disabled",
-    "COMET_START_ONLINE": "0",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "SWANLAB_MODE": "disabled",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 _running: set[int] = set()
 _stopping = threading.Event()
@@ -140,16 +133,17 @@ class Outcome:
         if self.error:
             for line in self.log.splitlines() if self.status else ():
                 Terminal(sys.stderr).line("  | ", line)
-            raise MemprofError(
-                f"The job failed, and not for lack of memory: {self.error.rstrip('.')}. "
-                "See why with `memprof --dry-run`."
-            )
+            refused = {address for one in self.profiles for address in one.document["run"].get("refused", ())}
+            remedy = refusal_notice(sorted(refused)) if refused else "See why with `memprof --dry-run`."
+            raise MemprofError(f"The job failed, and not for lack of memory: {self.error.rstrip('.')}. {remedy}")
         return self
 
 
 def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Outcome:
     capacity = job.card.capacity if is_limited else NO_LIMIT
-    with tempfile.TemporaryDirectory(prefix="line_memprof-trial-", ignore_cleanup_errors=True) as name:
+    # By the name, the trial's janitor knows whom it serves, and ends the trial if this process is killed.
+    prefix = f"{scratch.TRIAL_PREFIX}{scratch.identity_of(os.getpid())}-"
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         for path, content in job.edits.items():
             stand_in = folder / launch.EDITED / path.lstrip(os.sep)
@@ -157,7 +151,7 @@ def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Out
             stand_in.write_bytes(content)
         options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(capacity), *job.machine]
         options += ["--steps", str(job.steps), "-q", "-o", str(folder / "trial.memprof"), "--trial", str(folder)]
-        variables = {**_TRACKERS_OFF, "MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db", **job.variables}
+        variables = dict(job.variables)
         if witness is not Witness.ABSENT:
             variables[events.FILE_VARIABLE] = str(folder / "events")
         if witness is Witness.CLOSE:
@@ -172,7 +166,9 @@ def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Out
             lines = log.read().decode(errors="replace").splitlines()
         kept = [line for line in lines[:-_LOG_LINES] if _NO_ROOM in line or "Error:" in line][-1:] + lines[-_LOG_LINES:]
         profiles = [load_stats(path) for path in sorted(folder.glob("*.memprof"))]
-        return Outcome(profiles, status, "\n".join(kept), events.read(folder / "events"))
+        hider = Hider(job.program)  # a traceback quotes source, and many programs print their settings
+        log_end = hider.in_text("\n".join(hider.in_source([line])[0] for line in kept))
+        return Outcome(profiles, status, log_end, events.read(folder / "events"))
 
 
 def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> int:

@@ -7,6 +7,7 @@ import shlex
 
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Run
+from line_memprof.data.secrets import HIDDEN
 from line_memprof.sizes import readable
 from line_memprof.terminal import Styled, Terminal
 
@@ -56,9 +57,10 @@ def next_commands(profile: ProfileData, parent: Run | None = None) -> list[tuple
     machine = ["--world-size", str(size)] if program is run and size > 1 else ["--gpu-count", str(count)] * (count > 1)
     first, *arguments = program["command"]
     words = [*card.get("options", []), *machine, first.removeprefix(program.get("folder", "") + os.sep), *arguments]
+    note = f" (a secret was hidden: put it back in place of {HIDDEN})" * any(HIDDEN in word for word in words)
     return [
-        ("See what it needs", shlex.join(["memprof", "fit", *words])),
-        ("Find the edits that make it fit", shlex.join(["memprof", "advise", *words])),
+        (f"See what it needs{note}", shlex.join(["memprof", "fit", *words])),
+        (f"Find the edits that make it fit{note}", shlex.join(["memprof", "advise", *words])),
     ]
 
 

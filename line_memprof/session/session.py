@@ -23,6 +23,7 @@ from line_memprof.data.file import save
 from line_memprof.errors import did_you_mean, say
 from line_memprof.import_hook import when_imported
 from line_memprof.inheritance import RUN_VARIABLE
+from line_memprof.real_files import make_real
 from line_memprof.session import outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
 from line_memprof.session.decorator import follow_line_profilers_marks, profile
@@ -186,6 +187,7 @@ class Session:
     def _remove_saved(self) -> None:
         if self._saved_to and outputs.saver_of(self._saved_to) == (self.settings.run_id, os.getpid()):
             os.unlink(self._saved_to)
+            make_real([self._saved_to], may_replace=True)
 
     def _save_in_stages(self) -> None:
         """A signal leaves only seconds. So save what is quickest first, and replace it if there is time for more."""
@@ -220,7 +222,7 @@ class Session:
 
     def _finish_abruptly(self) -> None:
         """The process is about to end without running its exit handlers."""
-        self.finish(then=dry_run.settle_files)
+        self.finish(then=dry_run.report_held_back)
 
     def _finish(self) -> None:
         self.profiler.note_ending(getattr(sys, "last_value", None))

@@ -56,7 +56,7 @@ def test_missing_and_oversized_files(folder):
     assert "No such file" in refusal("view", "absent.memprof")
     with open("huge.memprof", "wb") as huge:
         huge.truncate(file.LARGEST_FILE + 1)
-    assert "limit of 256 MB" in refusal("view", "huge.memprof")
+    assert "too large: the limit is 256 MB" in refusal("view", "huge.memprof")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

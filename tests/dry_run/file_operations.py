@@ -72,8 +72,44 @@ def shell():
     if Path(os.path.realpath(target)).is_relative_to(os.path.realpath(source)):
         return None  # how far `cp` gets with a folder into itself depends on the order of the files on the disk
     command = command.format(source, target)
-    result = subprocess.run(command, shell=True, capture_output=True)
-    return command, result.returncode, result.stdout
+    return command, rng.choice(CHILDREN)(f"exec 2>/dev/null; {command}")
+
+
+def by_subprocess(command, **options):
+    result = subprocess.run(["sh", "-c", command], stdout=subprocess.PIPE, **options)
+    return result.returncode, result.stdout
+
+
+def by_system(command):
+    """From a process that has emptied its own environment."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1]
+    os.environ.clear()
+    os._exit(bool(os.system(f"exec >/dev/null; {command}")))
+
+
+def by_spawn(command):
+    output = [(os.POSIX_SPAWN_OPEN, 1, "notes", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)]
+    return os.waitpid(os.posix_spawnp("sh", ["sh", "-c", command], {}, file_actions=output), 0)[1]
+
+
+CHILDREN = [
+    by_subprocess,
+    lambda command: by_subprocess(command, env={}),
+    lambda command: by_subprocess(command, env={"LD_PRELOAD": "", "LD_LIBRARY_PATH": "/usr/lib"}),
+    lambda command: by_subprocess(f"env -i sh -c '{command}'"),
+    by_system,
+    by_spawn,
+]
+
+
+def alter_through_descriptor():
+    descriptor = os.open(path := something(), os.O_RDONLY)
+    try:
+        os.utime(descriptor, (2, 2)) if rng.random() < 0.5 else os.chmod(f"/proc/self/fd/{descriptor}", 0o700)
+        os.chmod(path, 0o750)  # a run does not see the first change if it had moved the file before
+    finally:
+        os.close(descriptor)
 
 
 OPERATIONS = {
@@ -96,6 +132,9 @@ OPERATIONS = {
     "chdir": from_inside,
     "shell": shell,
     "shell again": shell,
+    "shell once more": shell,
+    "through a descriptor": alter_through_descriptor,
+    "through /proc": lambda: Path("/proc/self/cwd", any_file()).write_text("by another way"),
 }
 
 

@@ -6,21 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import memprof, pretrained, python, write
-
-
-def files(folder):
-    return {
-        str(path.relative_to(folder)): path.is_file() and path.read_bytes()
-        for path in folder.rglob("*")
-        if path.suffix != ".memprof" and "__pycache__" not in path.parts
-    }
+from support import memprof, pretrained, python, tree, write
 
 
 def test_checkpoints_survive_each_way_of_saving(folder):
     pytest.importorskip("safetensors")
     script = """
-        import os, pathlib, pickle, shutil, subprocess, sys, tempfile, numpy, torch
+        import gzip, os, pathlib, pickle, shutil, subprocess, sys, tempfile, numpy, torch
         from safetensors.torch import load_file, save_file
         state = {"w": torch.arange(4.0, device="cuda")}
         def check(loaded):
@@ -59,23 +51,24 @@ def test_checkpoints_survive_each_way_of_saving(folder):
             check(load_file(name))
         with open("pickled", "wb") as file:
             pickle.dump(state, file)
+        numpy.savetxt("weights.txt", state["w"].cpu().numpy())
+        with gzip.open("model_results.gz", "wb") as file:
+            torch.save(state, file)
         numpy.savez("arrays", w=state["w"].cpu().numpy())
         check(numpy.load("arrays.npz"))
         torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), "traced.pt")
         assert torch.jit.load("traced.pt")(-torch.ones(1)) == 0
         torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "exported.pt2")
-        pathlib.Path("log.txt").write_text("ordinary files are written")
     """
     loaded = ["model.pt", "opened.pt", "nameless", "appended.pt", "atomic.pt", "copied.pt", "child.pt"]
     loaded += ["best/model.pt", "fresh/model.pt"]
-    for name in [*loaded, "out/model.safetensors", "traced.pt", "exported.pt2"]:
+    for name in [*loaded, "out/model.safetensors", "traced.pt", "exported.pt2", "weights.txt", "model_results.gz"]:
         Path(name).parent.mkdir(exist_ok=True)
         torch.save(name, name)
     write("job.py", script)
-    before = files(folder)
-    result = memprof("--dry-run", "job.py", *loaded)
-    assert files(folder) == {**before, "log.txt": b"ordinary files are written"}
-    assert "the real ones are as they were: appended.pt, atomic.pt, best" in result.stderr
+    before = tree(folder)
+    memprof("--dry-run", "job.py", *loaded)
+    assert tree(folder) == before
 
 
 def test_a_signal_leaves_nothing_behind(folder):
@@ -87,7 +80,7 @@ def test_a_signal_leaves_nothing_behind(folder):
         time.sleep(20)
     """
     memprof("--dry-run", write("job.py", script), status=-signal.SIGTERM)
-    assert list(files(folder)) == ["job.py"]
+    assert list(tree(folder)) == ["job.py"]
 
 
 # Each trains on the CPU or the GPU, as its first argument says, up to the step that its second gives.
@@ -149,10 +142,31 @@ def test_a_real_run_resumes_rightly_after_a_dry_run(folder, library):
     pytest.importorskip(library)
     write("train.py", PREAMBLE + TRAINERS[library])
     assert "resumed 0 True" in python("train.py", "cpu", 2).stdout
-    before = files(folder)
+    before = tree(folder)
     assert "resumed 2 True" in memprof("--dry-run", "-l", "train.py", "cuda", 4).stdout
-    assert files(folder) == before
+    assert tree(folder) == before
     assert "resumed 2 True" in python("train.py", "cpu", 3).stdout
+
+
+def test_a_real_run_finds_no_cache_that_a_dry_run_computed(folder):
+    pytest.importorskip("datasets")
+    script = """
+        import datasets, pandas, torch
+        def features(batch):
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+            rows = torch.tensor(batch["x"], device=device).float()[:, None]
+            return {"e": (rows @ torch.ones(1, 512, device=device)).cpu().numpy()}
+        rows = datasets.Dataset.from_csv("rows.csv", cache_dir="cache").map(features, batched=True)
+        rows.save_to_disk("saved")
+        rows.to_parquet("rows.parquet")
+        assert len(pandas.read_parquet("rows.parquet")) == len(datasets.load_from_disk("saved")) == 256
+        print(rows[255]["e"][0])
+    """
+    Path("rows.csv").write_text("\n".join(map(str, ["x", *range(1, 257)])))
+    before = tree(Path(write("job.py", script)).parent)
+    assert float(memprof("--dry-run", "-l", "job.py").stdout) == 0
+    assert tree(folder) == before
+    assert float(python("job.py", env={"CUDA_VISIBLE_DEVICES": ""}).stdout) == 256
 
 
 def test_a_download_is_kept(folder):

@@ -1,7 +1,10 @@
-"""The guard itself, with no torch: random operations, other writers, endings and the strict setting."""
+"""The guard for files, with no torch: random operations, other writers, tools, `--keep` and endings."""
 
+import ctypes
 import os
 import random
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,44 +12,36 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
-from support import ROOT, memprof, python, without_dry_run, write
+from support import ROOT, memprof, python, refusal, tree, wait_for_janitors, without_dry_run, write
 
-from line_memprof.dry_run import launch
+from line_memprof import load_stats
 
-REAL = b"PK\3\4 archive/data.pkl real "
-CHECKPOINTS = ["model.pt", "nameless", "out/model.pt", "out/best/nameless", "checkpoint-1/model.pt"]
-THEIR_OTHER_PARTS = ["config.json", "out/config.json", "out/notes", "out/latest", "checkpoint-1/train.log"]
-STARTER = """
-import os, sys
-from line_memprof.dry_run import launch
-launch.start(["-S", *sys.argv[2:]], dict(os.environ), strict=sys.argv[1] == "strict")
-"""
-
-
-@pytest.fixture(scope="module")
-def pretend_gpu():
-    return launch.environment()
+FILES = ["model.pt", "nameless", "config.json", "train.log", "notes", "logs/train.log", "checkpoint-1/model.pt"]
+FILES += ["out/model.pt", "out/best/nameless", "out/config.json", "out/notes", "out/latest", "checkpoint-1/train.log"]
+OPERATIONS = ROOT / "tests/dry_run/file_operations.py"
+needs_landlock = pytest.mark.skipif(ctypes.CDLL(None).syscall(444, None, 0, 1) < 2, reason="the kernel has no Landlock")
 
 
 @pytest.fixture(params=["same disk"])
-def scratch(request, tmp_path_factory, pretend_gpu, monkeypatch):
+def scratch(request):
     """The folder for temporary files, on the file system of the user's folder or on another."""
     with tempfile.TemporaryDirectory(dir="/dev/shm" if request.param == "other disk" else None) as name:
-        monkeypatch.setitem(pretend_gpu, "TMPDIR", name)
         yield Path(name)
-        wait_for_janitor(Path(name))
+        wait_for_janitors(name)
 
 
 on_either_disk = pytest.mark.parametrize("scratch", ["same disk", "other disk"], indirect=True)
 
 
 @pytest.fixture
-def guarded(pretend_gpu, scratch):
-    def start(*arguments, strict=False, **options):
-        command = [sys.executable, "-c", STARTER, "strict" if strict else "usual", *map(str, arguments)]
+def guarded(scratch):
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "line_memprof", "--dry-run", "-lqo", os.devnull, *map(str, arguments)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=pretend_gpu, text=True, start_new_session=True, **pipes, **options)
+        environment = {**os.environ, "TMPDIR": str(scratch)}
+        return subprocess.Popen(command, env=environment, text=True, start_new_session=True, **pipes, **options)
 
     return start
 
@@ -57,71 +52,54 @@ def finish(process, status=0):
     return output, errors
 
 
-def wait_for_janitor(scratch):
-    deadline = time.monotonic() + 30
-    while list(scratch.glob("*/*/alive")):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def fill(folder):
-    for name in [*CHECKPOINTS, *THEIR_OTHER_PARTS, "train.log", "notes", "logs/train.log"]:
+    for name in FILES:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(REAL + name.encode() if name in CHECKPOINTS else f"old {name}\n".encode())
+        (folder / name).write_text(f"old {name}\n")
     (folder / "latest").symlink_to("checkpoint-1")
     return folder
 
 
-def state(folder, names=None):
-    paths = [folder / name for name in names] if names else folder.rglob("*")
-    return {
-        str(path.relative_to(folder)): (
-            os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
-            path.lstat().st_mode,
-            path.is_file() and path.lstat().st_mtime_ns,
-        )
-        for path in paths
-    }
-
-
-def assert_promise_kept(folder, before):
-    assert state(folder, before) == before
-    for path in folder.rglob("*"):
-        name = str(path.relative_to(folder))
-        if name not in before:
-            assert path.name not in ("model.pt", "latest") or path.is_dir(), name
-            assert path.exists(), f"{name} is a link to nothing"
-            assert path.is_dir() or not path.read_bytes().startswith(b"PK"), name
-    assert not (folder / "checkpoint-2/config.json").exists()
+def compile_c(source, *options):
+    subprocess.run(["cc", "-w", "-x", "c", "-", *options], input=source, text=True, check=True)
 
 
 @on_either_disk
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FILE_SEEDS", 12))))
-def test_random_operations_killed_at_a_random_point(tmp_path, guarded, scratch, seed):
-    program = ROOT / "tests/dry_run/file_operations.py", seed, 60
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FILE_SEEDS", 5))))
+def test_random_children_see_their_changes_and_make_none(tmp_path, guarded, scratch, seed):
+    """Every other one is killed at a random point."""
+    program = OPERATIONS, seed + 1000 * (scratch.parent == Path("/dev/shm")), 120
     expected = python("-S", *program, cwd=fill(tmp_path / "plain")).stdout.splitlines()
-    folder = fill(tmp_path / "guarded")
-    before = state(folder, [*CHECKPOINTS, *THEIR_OTHER_PARTS, "latest"])
+    before = tree(folder := fill(tmp_path / "guarded"))
 
     rng, process = random.Random(seed), guarded(*program, cwd=folder)
-    for line in expected[: rng.choice([rng.randrange(60), 60])]:
+    for line in expected[: rng.randrange(120) if seed % 2 else None]:
         assert process.stdout.readline().rstrip("\n") == line
     time.sleep(rng.random() / 200)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
-    wait_for_janitor(scratch)
-    assert_promise_kept(folder, before)
+    wait_for_janitors(scratch)
+    assert tree(folder) == before
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
-def test_a_strict_run_changes_nothing_and_sees_everything(tmp_path, guarded, scratch, seed):
-    program = ROOT / "tests/dry_run/file_operations.py", seed, 80
-    expected = python("-S", *program, cwd=fill(tmp_path / "plain")).stdout
-    before = state(folder := fill(tmp_path / "guarded"))
-    assert finish(guarded(*program, strict=True, cwd=folder)) == (expected, "")
-    wait_for_janitor(scratch)
-    assert state(folder) == before
-    assert list(scratch.glob("*/*")) == []
+@on_either_disk
+@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("FILE_SEEDS", 3))))
+def test_what_is_kept_ends_as_in_a_plain_run_and_the_rest_as_it_began(tmp_path, guarded, seed):
+    kept = random.Random(seed).sample(
+        ["out", "out/best", "logs", "staging", "checkpoint-2", "model.pt", "temporary"], 3
+    )
+
+    def contents(folder, *, of_kept):
+        entries = {name: entry[:2] for name, entry in tree(folder).items()}
+        is_kept = {name: any(Path(name).is_relative_to(path) for path in kept) for name in entries}
+        return {name: entry for name, entry in entries.items() if is_kept[name] == of_kept}
+
+    plain, folder = fill(tmp_path / "plain"), fill(tmp_path / "guarded")
+    before = contents(folder, of_kept=False)
+    expected = python("-S", OPERATIONS, seed, 120, cwd=plain).stdout
+    assert finish(guarded(*(f"--keep={path}" for path in kept), OPERATIONS, seed, 120, cwd=folder))[0] == expected
+    assert contents(folder, of_kept=True) == contents(plain, of_kept=True)
+    assert contents(folder, of_kept=False) == before
 
 
 @on_either_disk
@@ -148,112 +126,201 @@ def test_native_writers_are_guarded(folder, guarded, scratch):
         }
     """
     subprocess.run(["c++", "-O1", "-D_FORTIFY_SOURCE=2", write("writer.cpp", source), "-o", "writer"], check=True)
-    before = state(fill(folder))
-    output, _ = finish(guarded("-c", "import os; os.execv('writer', ['writer'])"))
+    before = tree(fill(folder))
+    output, _ = finish(guarded("./writer"))
     assert output.split() == ["model.pt:1", "by_fwrite:1", "by_stream:1", "checkpoint-1/model.pt:1", "train.log"]
-    wait_for_janitor(scratch)
-    assert state(folder) == before
+    assert tree(folder) == before
 
 
-def test_logs_are_written_as_the_program_runs(folder, guarded):
-    script = """
-        import os, shutil
-        shutil.rmtree("out")
-        os.makedirs("out")
-        os.makedirs("new/run")
-        names = "train.log", "out/log.txt", "new/run/metrics.json", "report.xml", "done.ipynb", "ready", "notes"
-        for name in names:
-            with open(name, "w") as file:
-                file.write("new")
-        open("new/run/model.pt", "w").close()
-        print(*names, flush=True)
-        input()
-    """
-    fill(folder)
-    process = guarded(write("job.py", script))
-    names = process.stdout.readline().split()
-    assert [Path(name).read_text() for name in names if name != "out/log.txt"] == ["new"] * 6
-    process.stdin.write("\n")
-    finish(process)
-    assert [Path(name).read_text() for name in names] == ["new"] * 7
-    assert os.listdir("new/run") == ["metrics.json"]
-
-
-def test_a_log_beside_a_checkpoint_is_rotated(folder, guarded):
-    script = """
-        import os
-        os.rename("out/train.log", "out/train.log.1")
-        print("new", file=open("out/train.log", "w"))
-    """
-    (fill(folder) / "out/train.log").write_text("old\n")
-    finish(guarded(write("job.py", script)))
-    assert [Path(name).read_text() for name in ("out/train.log", "out/train.log.1")] == ["new\n", "old\n"]
-
-
-def test_what_a_real_job_saves_meanwhile_is_kept(folder, guarded, scratch):
-    script = """
-        import os, shutil
-        os.makedirs("out/final")
-        for name in "shared.pt", "out/final/model.pt", "out/final/config.json":
-            print("pretend", file=open(name, "w"))
-        print(flush=True)
-        input()
-        assert open("shared.pt").read() == "pretend\\n" and os.path.exists("later.pt")
-        open("later.pt", "w").close()
-        open("out/final/config.json", "w").close()
-        shutil.rmtree("out")
-        shutil.rmtree("checkpoint-7")
-    """
-    process = guarded(write("job.py", script))
-    process.stdout.readline()
-    os.mkdir("checkpoint-7")
-    names = ["shared.pt", "later.pt", "out/final/model.pt", "out/final/config.json", "checkpoint-7/nameless"]
-    for name in names:
-        Path(name).write_bytes(b"{}" if name.endswith("json") else REAL)
-    before = state(folder, names)
-    process.stdin.write("\n")
-    finish(process)
-    wait_for_janitor(scratch)
-    assert state(folder, names) == before
-
-
-SAVES_A_FOLDER = """
-    import os
-    os.makedirs("out/final")
-    for name in "config.json", "model.safetensors", "anything.yaml":
-        print("pretend", file=open(f"out/final/{name}", "w"))
-    os.symlink("out/final", "newest")
-    print(flush=True)
-    input()
+CHANGES_ALL_IT_CAN = r"""
+    #include <fcntl.h>
+    #include <stdio.h>
+    #include <sys/stat.h>
+    #include <unistd.h>
+    int main() {
+      write(open("model.pt", O_WRONLY | O_TRUNC), "x", 1), truncate("notes", 0);
+      creat("new", 0644), mkdir("folder", 0755);
+      unlink("nameless"), rename("config.json", "moved"), link("train.log", "logs/link"), symlink("notes", "alias");
+      chmod("train.log", 0), utimensat(AT_FDCWD, "out", 0, 0), fchmod(open("notes", O_RDONLY), 0);
+      write(open("logs/train.log", O_WRONLY | O_TRUNC), "kept", 4);
+      return puts("ran") < 0;
+    }
 """
 
 
-def test_a_folder_with_no_weights_is_set_aside(folder, guarded, scratch):
-    process = guarded(write("job.py", SAVES_A_FOLDER))
+def test_a_static_program_changes_only_what_is_kept(folder, guarded):
+    compile_c(CHANGES_ALL_IT_CAN, "-static", "-o", "static")
+    script = """
+        import os, subprocess
+        subprocess.run(["./static"], env={}, check=True)
+        assert os.waitpid(os.posix_spawn("static", ["static"], {}), 0)[1] == 0
+        assert os.system("env -i ./static") == 0
+    """
+    before = tree(fill(Path(write("job.py", script)).parent))
+    assert finish(guarded("--keep", "logs", "job.py"))[0].split() == ["ran"] * 3
+    after = tree(folder)
+    assert after.pop("logs/train.log")[0] == (before["logs/train.log"][0] if needs_landlock.args[0] else b"kept")
+    assert after == {name: entry for name, entry in before.items() if name != "logs/train.log"}
+
+
+@needs_landlock
+def test_the_kernel_refuses_a_call_that_goes_round_the_guard(folder, guarded):
+    before = tree(fill(folder))
+    script = "import ctypes; libc = ctypes.CDLL('libc.so.6'); print(libc.unlink(b'notes'), libc.creat(b'model.pt', 0))"
+    assert finish(guarded("-c", script))[0].split() == ["-1", "-1"]
+    assert tree(folder) == before
+
+
+TOOLS = {
+    "g++": """
+        echo 'extern "C" int answer() { return 42; }' > answer.cpp && g++ -shared -fPIC answer.cpp -o answer.so
+        python -Ic 'import ctypes; print(ctypes.CDLL("./answer.so").answer())'
+        mkdir bin && echo 'int main() { return 0; }' | g++ -x c++ - -o bin/made && PATH=bin:$PATH env made
+    """,
+    "nvcc": "echo '__global__ void kernel() {}' > kernel.cu && nvcc -c kernel.cu -o kernel.o && test -s kernel.o",
+    "ninja": r"""
+        printf 'rule copy\n command = cp $in $out\nbuild build/a: copy notes\nbuild b: copy build/a\n' > build.ninja
+        ninja > /dev/null && cat b && ninja
+    """,
+    "make": r"printf 'all: $(wildcard *.in)\n\tcat $^ > all\n' > Makefile; echo 1 > a.in; make; make; cat all",
+    "git": """
+        git() { command git -c user.name=test -c user.email=test@example.com -c init.defaultBranch=main "$@"; }
+        git init -q && git add . && git commit -qm first && git mv out moved && git commit -qm second
+        git gc -q && git checkout -q HEAD~ && git clone -q . clone && git fsck && git status --short && ls clone/out
+    """,
+    "tar": "tar czf all.tgz out latest; rm -r out; mkdir copy; tar xzf all.tgz -C copy; tar xzf all.tgz; ls -R",
+    "sqlite3": """
+        sqlite3 runs.db 'pragma journal_mode=wal; create table runs(score); insert into runs values(1)'
+        sqlite3 runs.db 'insert into runs values(2); vacuum; select sum(score) from runs'
+    """,
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_works_as_it_does_outside(tmp_path, guarded, tool):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    command = ["bash", "-ec", TOOLS[tool].replace("python", sys.executable)]
+    expected = subprocess.run(command, cwd=fill(tmp_path / "plain"), check=True, capture_output=True, text=True).stdout
+    before = tree(folder := fill(tmp_path / "guarded"))
+    assert finish(guarded(*command, cwd=folder))[0] == expected
+    assert tree(folder) == before
+
+
+def test_a_library_still_finds_others_by_its_own_runpath(folder, guarded):
+    os.mkdir("private")
+    compile_c("int inner;", "-shared", "-o", "private/libinner.so")
+    outer = '#include <dlfcn.h>\nint finds() { return dlopen("libinner.so", RTLD_NOW) != 0; }'
+    compile_c(outer, "-shared", "-fPIC", "-Wl,-rpath,$ORIGIN/private", "-o", "outer.so")
+    assert finish(guarded("-c", "import ctypes; print(ctypes.CDLL('./outer.so').finds())"))[0] == "1\n"
+
+
+def test_shared_memory_sockets_and_new_modules(folder, guarded):
+    script = """
+        import multiprocessing, os, sys
+        from multiprocessing import shared_memory
+
+        def child(name, lock, numbers):
+            with lock:
+                memory = shared_memory.SharedMemory(name)
+                memory.buf[0] = 7
+                numbers.append(8)
+
+        if __name__ == "__main__":
+            context, memory = multiprocessing.get_context("spawn"), shared_memory.SharedMemory(create=True, size=16)
+            with context.Manager() as manager:
+                lock, numbers = context.Lock(), manager.list()
+                process = context.Process(target=child, args=(memory.name, lock, numbers))
+                process.start(), process.join()
+                print("number = 9", file=open("generated.py", "w"), flush=True)
+                import generated
+                print(memory.name, memory.buf[0], numbers[0], generated.number, flush=True)
+            input()
+            memory.unlink()
+    """
+    process = guarded(write("job.py", script))
+    name, *numbers = process.stdout.readline().split()
+    assert numbers == ["7", "8", "9"] and not os.path.exists(f"/dev/shm/{name}")
     process.stdin.write("\n")
-    _, errors = finish(process)
+    finish(process)
     assert os.listdir() == ["job.py"]
-    assert "saved for this run only: out/final/model.safetensors" in errors
-    wait_for_janitor(scratch)
-    (kept,) = scratch.glob("*/*/shadow")
-    assert f"set aside in {kept}" in errors
-    assert sorted(os.listdir(f"{kept}{folder}/out/final")) == ["anything.yaml", "config.json"]
 
 
-def test_the_next_start_does_that_if_everything_was_killed(folder, guarded, scratch):
-    process = guarded(write("job.py", SAVES_A_FOLDER))
+def test_the_last_line_says_what_was_held_back_and_where_it_is(folder, guarded, scratch):
+    script = """
+        import os, shutil, sqlite3
+        shutil.rmtree("checkpoint-1")
+        open("notes", "r+").close()
+        for name in "results.json", "logs/train.log":
+            print("pretend", file=open(name, "w"))
+    """
+    fill(folder)
+    (sentence,) = finish(guarded(write("job.py", script)))[1].splitlines()
+    assert "4 files were held back" in sentence and "--keep" in sentence
+    wait_for_janitors(scratch)
+    place = Path(re.search(r"read in (\S+)", sentence)[1])
+    assert (place / "results.json").read_text() == (place / "logs/train.log").read_text() == "pretend\n"
+    assert finish(guarded("-c", "import json"))[1] == ""
+
+
+@on_either_disk
+def test_our_own_outputs_and_redirected_streams_are_real(folder, scratch):
+    script = """
+        import os, line_memprof
+        os.makedirs("out/new")
+        print("pretend", file=open("out/new/log", "w"))
+        line_memprof.LineProfiler().dump_stats("out/new/step.memprof")
+        print("to stdout", file=open("/dev/stdout", "a"))
+    """
+    command = [sys.executable, "-m", "line_memprof", "--dry-run", "-q", write("job.py", script)]
+    Path("job.py.memprof").touch(0o600)
+    with open("printed", "w") as output:
+        subprocess.run(command, stdout=output, check=True, env={**os.environ, "TMPDIR": str(scratch)})
+    assert os.listdir("out/new") == ["step.memprof"] and Path("printed").read_text() == "to stdout\n"
+    assert load_stats("out/new/step.memprof").document["dry_run"] and load_stats("job.py.memprof").document["dry_run"]
+    assert os.stat("job.py.memprof").st_mode & 0o777 == 0o600
+
+
+def test_keep_is_refused_where_it_could_not_be_honoured(folder, guarded):
+    assert "--dry-run" in refusal("--keep", "logs", "-c", "")
+    assert "empty path" in refusal("--dry-run", "--keep", "", "-c", "")
+    inner = "-m", "line_memprof", "--dry-run", "--keep", "logs", "-c", "open('logs', 'w')"
+    assert "inside another dry run" in finish(guarded(*inner), status=2)[1]
+    finish(guarded("--keep", "logs", *inner))
+    assert os.path.exists("logs")
+
+
+def test_the_next_start_clears_up_if_everything_was_killed(folder, guarded, scratch):
+    process = guarded("-c", "import os; os.symlink('nowhere', 'link'); print(flush=True); input()")
     process.stdout.readline()
-    for command in Path("/proc").glob("[0-9]*/environ"):  # the janitor first
-        try:
-            if f"TMPDIR={scratch}\0".encode() in command.read_bytes() and int(command.parent.name) != process.pid:
-                os.kill(int(command.parent.name), signal.SIGKILL)
-        except OSError:
-            pass
+    for other in psutil.process_iter(["environ"]):  # the janitor first
+        if (other.info["environ"] or {}).get("TMPDIR") == str(scratch) and other.pid != process.pid:
+            other.kill()
     process.kill()
     process.communicate()
-    assert os.path.isdir("out/final")
-    real_run = "import os; assert os.listdir() == ['job.py'] and 'libcuda' not in open('/proc/self/maps').read()"
-    memprof("-o", os.devnull, "-c", real_run, env={"TMPDIR": str(scratch), **without_dry_run()})
+    assert list(scratch.glob("*/*/alive"))
+    memprof("-o", os.devnull, "-c", "", env={"TMPDIR": str(scratch), **without_dry_run()})
+    assert list(scratch.glob("*/*")) == []
+
+
+def test_a_trial_ends_with_the_fit_that_is_killed(folder, scratch):
+    script = """
+        import os, subprocess, time
+        print(os.getpid(), subprocess.Popen(["sleep", "100"], start_new_session=True).pid, flush=True)
+        time.sleep(100)
+    """
+    command = [sys.executable, "-m", "line_memprof", "fit", write("job.py", script)]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.DEVNULL) as fit:
+        while not (printed := "".join(log.read_text() for log in scratch.glob("*/log"))).endswith("\n"):
+            assert fit.poll() is None
+            time.sleep(0.05)
+        processes = [psutil.Process(int(number)) for number in printed.split()]
+        fit.kill()
+    deadline = time.monotonic() + 20
+    while list(scratch.glob("*/*")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in processes)
 
 
 def test_zeros_take_no_disk(folder, guarded):

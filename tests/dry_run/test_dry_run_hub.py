@@ -6,14 +6,12 @@ import json
 import os
 import runpy
 import signal
-import time
 from pathlib import Path
 
 import pytest
-from support import ROOT, pretrained, python
+from support import ROOT, memprof, pretrained, wait_for_janitors
 
-from line_memprof.dry_run import SCRATCH_VARIABLE, hollow
-from line_memprof.dry_run.hub import DOWNLOAD_VARIABLE
+from line_memprof.dry_run import DOWNLOAD_VARIABLE, hollow
 
 huggingface_hub = pytest.importorskip("huggingface_hub")
 stand_in = runpy.run_path(ROOT / "benchmarks/dry_run/stand_in_hub.py")
@@ -24,11 +22,6 @@ WEIGHTS = Weights(
 )
 WHOLE = WEIGHTS[0 : len(WEIGHTS)]
 REPOSITORY = {"config.json": b"{}", "LICENSE.txt": b"free", "model.safetensors": WEIGHTS}
-STARTER = """
-import sys
-from line_memprof.dry_run import cards, launch
-launch.start(["job.py"], launch.environment(cards.CARDS["H200"]), strict=sys.argv[1] == "True")
-"""
 CHECK = f"""
 import os
 from huggingface_hub import hf_hub_download, snapshot_download
@@ -64,23 +57,20 @@ def dry_run(folder, tmp_path_factory, hub):
     """Runs a script with a cache of its own, waits for the run's end, and checks that no weights outlived it."""
     scratch = tmp_path_factory.mktemp("scratch")
 
-    def run(script, strict=False, status=0, prelude="", **variables):
+    def run(script, status=0, prelude="", **variables):
         Path("job.py").write_text(prelude + inspect.cleandoc(script))
         own = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(folder / "cache"), "HF_HOME": str(scratch / "home")}
         own |= {"TMPDIR": str(scratch), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        own |= dict.fromkeys([SCRATCH_VARIABLE, DOWNLOAD_VARIABLE, "HF_TOKEN", "HF_HUB_DISABLE_XET"])
-        result = python("-c", STARTER, strict, env=own | variables, status=status)
-        deadline = time.monotonic() + 30
-        while list(scratch.glob("*/*/[!s]*")):  # all but the shadow tree
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        own |= dict.fromkeys([DOWNLOAD_VARIABLE, "HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_XET"])
+        result = memprof("--dry-run", "--gpu", "H200", "-lqo", os.devnull, "job.py", env=own | variables, status=status)
+        wait_for_janitors(scratch)
         assert list(scratch.rglob("*.safetensors")) == []
         return result
 
     return run
 
 
-@pytest.mark.parametrize("ending", ["exit", "killed", "strict"])
+@pytest.mark.parametrize("ending", ["exit", "killed"])
 def test_ranks_share_hollow_files_and_a_real_run_finds_none(dry_run, hub, folder, ending):
     script = f"""
         child = os.fork()
@@ -96,16 +86,49 @@ def test_ranks_share_hollow_files_and_a_real_run_finds_none(dry_run, hub, folder
             if {ending == "killed"}:
                 os.kill(os.getpid(), 9)
     """
-    result = dry_run(script, ending == "strict", -signal.SIGKILL * (ending == "killed"), CHECK)
+    result = dry_run(script, -signal.SIGKILL * (ending == "killed"), CHECK)
     assert result.stderr.count("the weights of test/plain were not downloaded") == 1
     assert len(hub.sent) == 3 * 2 and sent(hub, "test/plain") < len(WHOLE) / 8  # three places, two requests each
     left = list(folder.rglob("*"))
     assert [path for path in left if path.suffix == ".safetensors" or not path.exists()] == []
     assert not os.path.exists("whole") and not os.path.exists("single")
-    assert ending != "strict" or left == [folder / "job.py"]
+    cached = {"local_files_only": True, "cache_dir": "cache"}
+    assert Path(huggingface_hub.hf_hub_download("test/plain", "LICENSE.txt", **cached)).read_bytes() == b"free"
     for local_dir in "whole", "single", None:
         real = huggingface_hub.snapshot_download("test/plain", endpoint=hub.url, cache_dir="cache", local_dir=local_dir)
         assert Path(real, "model.safetensors").read_bytes() == WHOLE
+
+
+def test_a_dropped_connection_is_tried_again(dry_run, hub):
+    hub.drops = 2
+    dry_run('check(hf_hub_download("test/plain", "model.safetensors"))', prelude=CHECK)
+    assert hub.drops == 0
+
+
+def test_a_cache_gets_downloads_and_nothing_else(dry_run, hub, folder):
+    hub.repositories["test/updated"] = {"config.json": b"{}"}
+    reference = folder / "cache/models--test--updated/refs/main"
+    reference.parent.mkdir(parents=True)
+    reference.write_text("1" * 40)
+    script = f"""
+        import os, torch.hub
+        config = hf_hub_download("test/plain", "config.json")
+        print("computed", file=open(config, "w"))
+        print("computed", file=open(os.path.dirname(config) + "/LICENSE.txt", "w"))
+        snapshot_download("test/plain", allow_patterns=["*.json", "*.txt"], max_workers=1)
+        hf_hub_download("test/updated", "config.json")
+
+        torch.hub.set_dir("torch")
+        os.makedirs("torch/checkpoints")
+        for name in "torch/checkpoints/kept", "elsewhere":
+            torch.hub.download_url_to_file("{hub.url}/test/plain/resolve/main/LICENSE.txt", name)
+            print("computed", file=open(name, "a"))
+    """
+    dry_run(script, prelude=CHECK)
+    (snapshot,) = folder.glob("cache/models--test--plain/snapshots/*")
+    assert {path.name: path.read_bytes() for path in snapshot.iterdir()} == {"config.json": b"{}"}
+    assert reference.read_text() == "1" * 40
+    assert Path("torch/checkpoints/kept").read_bytes() == b"free" and not os.path.exists("elsewhere")
 
 
 def test_tokens_xet_real_files_and_servers_without_ranges(dry_run, hub):
@@ -136,9 +159,10 @@ def test_tokens_xet_real_files_and_servers_without_ranges(dry_run, hub):
 @pytest.mark.parametrize("reason", ["asked", "moved"])
 def test_weights_are_downloaded_when_asked_or_when_a_private_part_has_moved(dry_run, reason):
     script = f"""
+        from line_memprof import patches
         from line_memprof.dry_run import downloads
         if {reason == "moved"}:
-            downloads.PRIVATE_PARTS["_download_to_tmp_and_move"].add("renamed")
+            downloads.NEEDED_ARGUMENTS[patches.HUB_TRANSFER].add("renamed")
         from huggingface_hub import hf_hub_download
         print(hf_hub_download("test/plain", "model.safetensors"))
     """

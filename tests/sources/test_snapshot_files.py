@@ -1,10 +1,12 @@
 """Snapshots as people are sent them: from other releases of torch, cut short, damaged or hostile."""
 
+import functools
 import gzip
 import json
 import os
 import pickle
 import random
+import resource
 import shutil
 
 import pytest
@@ -113,7 +115,7 @@ def test_a_pickle_that_needs_code_runs_none(tmp_path):
 def test_other_and_oversized_files_are_refused(tmp_path):
     assert "nor one of torch's" in refusal("view", saved(tmp_path / "other", {"weights": [1.0]}))
     os.truncate(saved(tmp_path / "huge", {}), LARGEST_SNAPSHOT + 1)
-    assert "limit of 2 GB" in refusal("view", tmp_path / "huge")
+    assert "too large: the limit is 2 GB" in refusal("view", tmp_path / "huge")
 
 
 def test_a_damaged_snapshot_opens_or_is_refused_clearly(tmp_path):
@@ -129,3 +131,24 @@ def test_a_damaged_snapshot_opens_or_is_refused_clearly(tmp_path):
         except ProfileFileError:
             refused += 1
     assert refused > 150
+
+
+def expanding(kind):
+    """A small file that would take gigabytes."""
+    if kind == "bytes":
+        return gzip.compress(b"\x80\x04") + gzip.compress(bytes(2**24)) * 180
+    if kind == "events":
+        event = {"action": "alloc", "addr": 512, "size": 512, "stream": 0, "frames": []}
+        return pickle.dumps({"segments": [], "device_traces": [[event] * 1000] * 21_000})
+    if kind == "dictionaries":
+        return gzip.compress(b"\x80\x04](" + b"}" * 60_000_000 + b"e.", 1)
+    if kind == "lists in a profile":
+        return b'{"format":"line_memprof","lines":[' + b"[]," * 30_000_000 + b"[]]}"
+    return gzip.compress(b"\x80\x04](") + gzip.compress(b"}NNNN" * 2**20) * 100  # within every limit but the process's
+
+
+@pytest.mark.parametrize("kind", ["bytes", "events", "dictionaries", "lists in a profile", "memory"])
+def test_a_file_that_expands_is_refused_as_too_large(tmp_path, kind):
+    (tmp_path / "file").write_bytes(expanding(kind))
+    cap = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (500 * 10**6,) * 2)
+    assert "is too large" in refusal("view", tmp_path / "file", preexec_fn=cap)

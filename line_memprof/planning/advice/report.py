@@ -13,6 +13,10 @@ from line_memprof.terminal import Styled, Terminal
 
 _COLOURS = {"+": "green", "-": "red", "@": "dim"}
 _FLOOR_ROWS = 8
+_HIDDEN_SECRET = (
+    "A secret beside an edit is hidden here, so that patch will not apply as shown. "
+    "The file that --patch writes does apply, and holds the secret."
+)
 
 
 def _patch_text(advice: Advice, edits: Edits) -> str:
@@ -31,7 +35,8 @@ def _named(advice: Advice, edits: Edits) -> list[str]:
 
 def warnings(advice: Advice) -> list[str]:
     baseline = advice.trials.outcome(NONE)
-    return baseline.warnings + [needs.LOWER_BOUND] * baseline.is_lower_bound
+    has_secret = any(map(advice.trials.patch_has_secret, [advice.plan, *advice.changes.values()]))
+    return baseline.warnings + [needs.LOWER_BOUND] * baseline.is_lower_bound + [_HIDDEN_SECRET] * has_secret
 
 
 def document(advice: Advice) -> dict[str, Any]:

@@ -38,8 +38,11 @@ class Trials:
     def sorted(self, edits: Edits) -> list[Edit]:
         return [one for one in self.order if one in edits]
 
-    def patch(self, edits: Edits) -> bytes:
-        return patch.unified(self._files(edits))
+    def patch(self, edits: Edits, *, hides_secrets: bool = True) -> bytes:
+        return patch.unified(self._files(edits), hides_secrets=hides_secrets)
+
+    def patch_has_secret(self, edits: Edits) -> bool:
+        return self.patch(edits) != self.patch(edits, hides_secrets=False)
 
     def outcome(self, edits: Edits, *, is_limited: bool = False) -> Outcome:
         if (edits, is_limited) not in self._outcomes:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from difflib import SequenceMatcher
 from typing import TypedDict
 
-from line_memprof.data.masking import masked
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Line
 from line_memprof.reports.diff.matching import paired_files
@@ -75,7 +74,7 @@ class Edits:
 
     def _compare(self, before: str, old: Text, after: str, new: Text, *, is_listed: bool = True) -> None:
         old, new = ([(number, text) for number, text in one if _is_code(text)] for one in (old, new))
-        old_texts, new_texts = ([masked(text.strip()) for _, text in one] for one in (old, new))
+        old_texts, new_texts = ([text.strip() for _, text in one] for one in (old, new))
         if old_texts == new_texts:
             return
         for kind, start, end, new_start, new_end in SequenceMatcher(None, old_texts, new_texts).get_opcodes():
@@ -121,7 +120,7 @@ def _is_code(text: str) -> bool:
 
 def _of_command(old: ProfileData, new: ProfileData) -> list[Edit]:
     runs = [run for one in (old, new) if (run := one.document.get("run")) and run.get("is_program")]
-    arguments = [[masked(shlex.join(run["command"][1:]))] if run["command"][1:] else [] for run in runs]
+    arguments = [[shlex.join(run["command"][1:])] if run["command"][1:] else [] for run in runs]
     if len(runs) < 2 or arguments[0] == arguments[1]:
         return []
     return [{"file": None, "lineno": None, "old": arguments[0], "new": arguments[1]}]

@@ -83,3 +83,8 @@ def of_compiling(follower: Follower) -> list[str]:
 
 def _some(names: set[str]) -> str:
     return ", ".join(sorted(names)[:5]) + " and others" * (len(names) > 5)
+
+
+def refusal_notice(addresses: list[str]) -> str:
+    named = ", ".join(addresses[:3]) + " and others" * (len(addresses) > 3)
+    return f"The dry run sent nothing to {named}. Add --allow-network to let the program reach them."

@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from line_memprof import origins
 from line_memprof.data import places
 from line_memprof.data.schema import Footprint, IdleCard, Run
+from line_memprof.dry_run import scratch
 from line_memprof.sources.live import devices, files, host
 from line_memprof.tracing import _tracer
 from line_memprof.version import __version__
@@ -105,6 +106,8 @@ class Course:
         }
         if idle_cards := self._find_idle_cards(used_devices, may_ask):
             run["idle_cards"] = idle_cards
+        if self.is_whole_program and (refused := scratch.refused_addresses()):
+            run["refused"] = refused
         if self.interval:
             run["interval"] = self.interval
         return run

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable
 
 from line_memprof import origins
-from line_memprof.data.masking import masked
 from line_memprof.data.schema import Function
 from line_memprof.tracing.watchlist import WatchedCode
 
@@ -25,7 +24,7 @@ def other_files(ran: Iterable[WatchedCode], functions: list[Function]) -> dict[s
     kept, room = {}, _MOST_CHARACTERS
     for size, file in sorted((sum(map(len, source)), file) for file, source in sources.items()):
         if (room := room - size) >= 0:
-            kept[file] = [masked(line.rstrip("\r\n")) for line in sources[file]]
+            kept[file] = [line.rstrip("\r\n") for line in sources[file]]
     return kept
 
 

@@ -91,6 +91,8 @@ def record(
     warnings += [caveats.UNKNOWN_PINNED] * report["saw_unknown_pinned"]
     warnings += [caveats.NO_EVENT_FOR_FAILURE] * (course.fatal_failure == 0)
     warnings += caveats.of_targets(watchlist, report) + caveats.of_compiling(watchlist.follower) + doubts
+    if recording.run and "refused" in recording.run:
+        warnings.append(caveats.refusal_notice(recording.run["refused"]))
     recording.warnings = warnings + [one for one in internals.warnings() if one not in " ".join(warnings)]
     return recording
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from line_memprof.data.places import short_path
 from line_memprof.data.recording import ROOT, Location, Recording, Traffic
+from line_memprof.errors import ProfileFileError
 from line_memprof.sizes import readable
 from line_memprof.sources.snapshot import unpickling
 from line_memprof.sources.snapshot.listings import functions_of
@@ -20,6 +21,7 @@ from line_memprof.sources.snapshot.stacks import Stacks
 
 _RECORD = "Call torch.cuda.memory._record_memory_history() at the start of the program"
 _FILES_NAMED = 3
+MOST_ENTRIES = 20 * 10**6  # a real snapshot of the largest size has about 14 million
 
 
 def read(stream: io.BufferedReader, path: str) -> Recording:
@@ -30,9 +32,19 @@ def read(stream: io.BufferedReader, path: str) -> Recording:
         if not isinstance(snapshot, dict) or not isinstance(snapshot.get("segments"), list):
             raise unpickling.not_a_snapshot(path)
         try:
+            if _count_entries(snapshot) > MOST_ENTRIES:
+                raise unpickling.too_large(path, f"the limit is {MOST_ENTRIES // 10**6} million events and blocks")
             return record(snapshot, os.path.dirname(path))
+        except ProfileFileError:
+            raise
         except (KeyError, TypeError, AttributeError, IndexError, ValueError):
             raise unpickling.damaged(path) from None
+
+
+def _count_entries(snapshot: dict[str, Any]) -> int:
+    """A pickle can repeat an entry in two bytes, so its size does not bound the work."""
+    segments, events = snapshot["segments"], sum(map(len, snapshot.get("device_traces") or []))
+    return len(segments) if len(segments) > MOST_ENTRIES else events + sum(len(one["blocks"]) + 1 for one in segments)
 
 
 @contextlib.contextmanager

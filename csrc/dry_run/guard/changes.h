@@ -1,4 +1,4 @@
-// The calls that change files, each sent to the real tree or the shadow tree as rules.h says.
+// The calls that change files, which reach the real tree only where it is kept, and otherwise the shadow tree.
 // They take the arguments of the system calls, and like libc return -1 and set errno. Call them only while guarding.
 #pragma once
 
@@ -12,7 +12,8 @@ namespace dry_run {
 
 int open_file(int folder, const char* path, int flags, mode_t mode);
 int make_folder(int folder, const char* path, mode_t mode);
-int make_node(int folder, const char* path, mode_t mode, dev_t device);
+// For a pipe, a socket or a device. `make` creates it at the name that it is given.
+int make_entry(int folder, const char* path, const std::function<int(const char*)>& make);
 int make_symbolic_link(const char* target, int folder, const char* path);
 int make_hard_link(int from_folder, const char* from, int to_folder, const char* to, int flags);
 int remove_entry(int folder, const char* path, int flags);
@@ -20,10 +21,7 @@ int move_entry(int from_folder, const char* from, int to_folder, const char* to,
 
 // For a file's mode, owner, times and attributes. `apply` is given the file to act on.
 int alter(int folder, const char* path, int flags, const std::function<int(const char*)>& apply);
-// Whether the same may be done through a descriptor.
-bool may_alter(int descriptor);
-
-// Takes a real file out of the real tree, with no change to what the program sees. Needs an Unguarded and a RunLock.
-int withdraw(const Entry& file);
+// Whether a descriptor is that of a real file, which then has to be altered by its path.
+bool is_real_and_guarded(int descriptor);
 
 }  // namespace dry_run

@@ -3,12 +3,13 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
-#include <filesystem>
+#include <vector>
 
 #include "run.h"
 
@@ -25,17 +26,35 @@ bool is_kernel_path(const std::string& path) {
 }
 
 Entry root() {
-  return {.stored = "/", .source = Source::kReal, .mode = S_IFDIR, .is_shadowed = has_shadow(), .has_real = true};
+  return {.stored = "/", .source = Source::kReal, .mode = S_IFDIR, .is_shadowed = true, .has_real = true};
 }
 
 Entry failure(int error) { return {.error = error}; }
 
-// safetensors gives a file its full size before it writes the first byte.
-bool is_one_hole(const std::string& file) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  const bool has_no_data = lseek(descriptor, 0, SEEK_DATA) < 0 && errno == ENXIO;
-  close(descriptor);
-  return has_no_data;
+// Links such as /proc/self/cwd and /proc/self/fd/5 can lead from the kernel's area back to an ordinary folder. Gives
+// the path with such a link replaced by its target, or nothing.
+std::string through_process_link(const std::string& path, bool follows_last) {
+  size_t end = std::string::npos;
+  if (const size_t at = path.find("/fd/"); at != path.npos) end = std::min(path.find('/', at + 4), path.size());
+  for (const std::string_view name : {"/cwd", "/root"})
+    if (const size_t at = path.find(name); at != path.npos) end = std::min(end, at + name.size());
+  if (end == path.npos || (end == path.size() && !follows_last)) return "";
+  const std::string link = path.substr(0, end), target = link_target(link);
+  struct stat status;
+  const bool is_folder = target.starts_with('/') && stat(link.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  return is_folder ? as_seen(target) + path.substr(end) : "";
+}
+
+// Holes stay holes: a database's file may be a terabyte long, and safetensors gives a file its size before any data.
+bool copy_data(int from, int to, off_t size) {
+  for (off_t begin = 0; begin < size;) {
+    if (begin = lseek(from, begin, SEEK_DATA); begin < 0) return errno == ENXIO;
+    const off_t end = lseek(from, begin, SEEK_HOLE);
+    if (end < 0 || lseek(to, begin, SEEK_SET) < 0) return false;
+    while (begin < end)
+      if (sendfile(to, from, &begin, end - begin) <= 0) return false;
+  }
+  return true;
 }
 
 Entry walk(std::string rest, LastLink last_link) {
@@ -50,8 +69,14 @@ Entry walk(std::string rest, LastLink last_link) {
     if (name == ".." && trail.size() > 1) trail.pop_back();
     if (name == "." || name == "..") continue;
 
-    if (const std::string path = trail.back().path + "/" + name; is_kernel_path(path))
-      return {.path = path + rest, .stored = path + rest, .source = Source::kKernel};
+    if (const std::string path = trail.back().path + "/" + name + rest;
+        is_kernel_path(trail.back().path + "/" + name)) {
+      rest = through_process_link(path, last_link == LastLink::kFollow);
+      if (rest.empty()) return {.path = path, .stored = path, .source = Source::kKernel};
+      if (++links > kMostLinks) return failure(ELOOP);
+      trail.resize(1);
+      continue;
+    }
     Entry entry = child_of(trail.back(), name);
     if (entry.error) return entry;
     const bool is_last = rest.find_first_not_of('/') == rest.npos;
@@ -87,12 +112,13 @@ Entry resolve(int folder_descriptor, const char* path, LastLink last_link) {
 Entry child_of(const Entry& folder, const std::string& name) {
   Entry entry{.path = folder.path + "/" + name, .is_in_real_folder = folder.source == Source::kReal};
   struct stat real = {}, shadow = {};
+  // The shadow tree is read first, since a file that is being made real leaves it only after it has entered the other.
+  const std::string in_shadow = shadow_of(entry.path);
+  entry.is_shadowed = folder.is_shadowed && lstat(in_shadow.c_str(), &shadow) == 0;
   if (entry.is_in_real_folder) {
     entry.has_real = lstat(entry.path.c_str(), &real) == 0;
     if (!entry.has_real && errno != ENOENT) return failure(errno);
   }
-  const std::string in_shadow = shadow_of(entry.path);
-  entry.is_shadowed = folder.is_shadowed && lstat(in_shadow.c_str(), &shadow) == 0;
   const auto found = [&](Source source, const std::string& stored, mode_t mode) {
     entry.source = source;
     entry.stored = stored;
@@ -117,12 +143,6 @@ std::map<std::string, Entry> children_of(const Entry& folder) {
   return children;
 }
 
-bool has_shadow() {
-  static std::atomic<const Run*> seen_in;
-  if (seen_in != run() && access(run()->shadow().c_str(), F_OK) == 0) seen_in = run();
-  return seen_in == run();
-}
-
 std::string shadow_of(const std::string& path) { return run()->shadow() + path; }
 
 std::string as_seen(const std::string& stored) {
@@ -131,8 +151,10 @@ std::string as_seen(const std::string& stored) {
   return stored == shadow ? "/" : stored.substr(shadow.size());
 }
 
+std::string link_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
 std::string path_of_descriptor(int descriptor) {
-  const std::string path = link_target("/proc/self/fd/" + std::to_string(descriptor));
+  const std::string path = link_target(link_of(descriptor));
   return path.starts_with('/') ? path : "";
 }
 
@@ -145,11 +167,11 @@ std::string link_target(const std::string& stored) {
   return std::string(target, std::max<ssize_t>(length, 0));
 }
 
-std::map<std::string, unsigned char> names_in(const std::string& stored, size_t most) {
+std::map<std::string, unsigned char> names_in(const std::string& stored) {
   std::map<std::string, unsigned char> names;
   DIR* listing = opendir(stored.empty() ? "/" : stored.c_str());
   if (!listing) return names;
-  while (const dirent* item = names.size() < most ? readdir(listing) : nullptr) {
+  while (const dirent* item = readdir(listing)) {
     const std::string name = item->d_name;
     if (name == "." || name == "..") continue;
     struct stat status = {};
@@ -168,15 +190,15 @@ std::string staging_name() {
   return name;
 }
 
-int make_shadow_parents(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(parent_of(shadow_of(path)), error);
-  return error ? (errno = error.value(), -1) : 0;
+int make_parents(const std::string& stored) {
+  const std::string folder = parent_of(stored);
+  if (folder.empty() || access(folder.c_str(), F_OK) == 0) return 0;
+  return make_parents(folder) == 0 && (mkdir(folder.c_str(), 0777) == 0 || errno == EEXIST) ? 0 : -1;
 }
 
 int put_in_shadow(const std::string& staged, const std::string& path) {
   const std::string target = shadow_of(path);
-  if (make_shadow_parents(path) != 0) return -1;
+  if (make_parents(target) != 0) return -1;
   if (rename(staged.c_str(), target.c_str()) == 0) return 0;
   if (errno != EISDIR && errno != ENOTDIR && errno != ENOTEMPTY && errno != EEXIST) return -1;
   remove_tree(target);
@@ -204,20 +226,22 @@ void remove_tree(const std::string& stored) {
 int copy_file(const std::string& from, const std::string& to, bool with_content) {
   struct stat status;
   if (stat(from.c_str(), &status) != 0) return -1;
-  std::error_code error;
-  if (with_content && !is_one_hole(from)) {
-    std::filesystem::copy_file(from, to, error);
-  } else {
-    const int descriptor = open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (descriptor < 0) return -1;
-    const bool is_hole = with_content && status.st_size > 0;
-    if (is_hole && ftruncate(descriptor, status.st_size) != 0) error.assign(errno, std::generic_category());
-    fchmod(descriptor, status.st_mode);
-    close(descriptor);
+  const int copy = open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, status.st_mode);
+  if (copy < 0) return -1;
+  bool is_copied = true;
+  if (with_content) {
+    const int source = open(from.c_str(), O_RDONLY | O_CLOEXEC);
+    is_copied = source >= 0 && ftruncate(copy, status.st_size) == 0 && copy_data(source, copy, status.st_size);
+    if (source >= 0) close(source);
   }
-  if (error) return unlink(to.c_str()), errno = error.value(), -1;
+  const int error = errno;
   const timespec times[] = {status.st_atim, status.st_mtim};
-  return utimensat(AT_FDCWD, to.c_str(), times, 0);
+  fchmod(copy, status.st_mode);  // `open` applied the umask
+  futimens(copy, times);
+  close(copy);
+  if (!is_copied) unlink(to.c_str());
+  errno = error;
+  return is_copied ? 0 : -1;
 }
 
 }  // namespace dry_run

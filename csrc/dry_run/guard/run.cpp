@@ -7,8 +7,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
-#include <fstream>
+#include <utility>
 
 namespace dry_run {
 namespace {
@@ -21,34 +22,37 @@ void lock_file(int descriptor, int how) {
   }
 }
 
-[[gnu::constructor]] void join_inherited_run() {
+[[gnu::constructor(101)]] void join_inherited_run() {
   const char* folder = std::getenv("LINE_MEMPROF_DRY_RUN_SCRATCH");
   if (!folder) return;
   Unguarded unguarded;
   hold_while_alive(std::string(folder) + "/alive", false);
-  // A process that starts after its run has been cleared away still has the pretend GPU, so it may change nothing.
-  if (!join_run(folder)) current_run = new Run{folder, true, {}, {folder}};
+  current_run = read_run(folder);
 }
 
 }  // namespace
 
 const Run* run() { return current_run; }
 
-// Each setting is a letter that names it, its value, and a NUL.
-bool join_run(const std::string& folder) {
-  std::ifstream settings(folder + "/settings", std::ios::binary);
-  if (!settings) return false;
-  auto* joined = new Run{folder, false, {}, {folder}};  // never destroyed: files are written during exit
-  for (std::string setting; std::getline(settings, setting, '\0');) {
-    if (setting[0] == 'S') joined->is_strict = true;
-    if (setting[0] == 'C') joined->common_folders.push_back(setting.substr(1));
-    if (setting[0] == 'F') joined->free_folders.push_back(setting.substr(1));
+// Each setting is a letter that names it, its value, and a NUL. A process that starts after its run has been cleared
+// away finds none, and so may change nothing.
+const Run* read_run(const std::string& folder) {
+  auto* found = new Run{folder};  // never destroyed: files are written during exit
+  FILE* settings = std::fopen((folder + "/settings").c_str(), "re");
+  if (!settings) return found;
+  char* setting = nullptr;
+  for (size_t room = 0; getdelim(&setting, &room, '\0', settings) > 0;) {
+    if (*setting == 'K') found->kept.push_back(setting + 1);
+    if (*setting == 'W') found->writable.push_back(setting + 1);
+    if (*setting == 'V') found->variables.push_back(setting + 1);
+    if (*setting == 'S') found->searches.push_back(setting + 1);
+    if (*setting == 'L') found->launchers.push_back(setting + 1);
+    if (*setting == 'N') found->allows_network = true;
   }
-  current_run = joined;
-  return true;
+  std::free(setting);
+  std::fclose(settings);
+  return found;
 }
-
-void leave_run() { current_run = nullptr; }
 
 bool is_guarding() { return current_run && unguarded_depth == 0; }
 
@@ -57,6 +61,9 @@ Unguarded::~Unguarded() { --unguarded_depth; }
 
 RunLock::RunLock(const char* name)
     : descriptor_(open((run()->folder + "/" + name).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)) {
+  // A program that has closed its stdin or stdout counts on getting that number for the next file that it opens.
+  if (descriptor_ >= 0 && descriptor_ <= STDERR_FILENO)
+    close(std::exchange(descriptor_, fcntl(descriptor_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));
   lock_file(descriptor_, LOCK_EX);
 }
 
@@ -83,9 +90,19 @@ bool is_within(const std::string& path, const std::string& folder) {
   return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
 }
 
-bool is_free(const std::string& path) {
-  return std::any_of(run()->free_folders.begin(), run()->free_folders.end(),
-                     [&](const std::string& folder) { return is_within(path, folder); });
+bool is_kept(const std::string& path) {
+  return is_within(path, run()->folder) ||
+         std::ranges::any_of(run()->kept, [&](const std::string& kept) { return is_within(path, kept); });
+}
+
+bool holds_kept(const std::string& path) {
+  return is_kept(path) ||
+         std::ranges::any_of(run()->kept, [&](const std::string& kept) { return is_within(kept, path); });
+}
+
+void say(std::string message) {
+  std::ranges::replace_if(message, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  dprintf(STDERR_FILENO, "line_memprof: dry run: %s\n", message.c_str());
 }
 
 }  // namespace dry_run

@@ -1,10 +1,12 @@
 // libc's functions that list a folder. One that the shadow tree has is listed from both trees.
 #include <dirent.h>
+#include <glob.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
-#include <optional>
 
 #include "interpose.h"
 #include "lookup.h"
@@ -30,7 +32,6 @@ std::map<DIR*, Listing>& listings() {
 
 Listing list(DIR* stream) {
   Unguarded unguarded;
-  if (!has_shadow()) return {};
   const Entry folder = resolve(dirfd(stream), ".", LastLink::kFollow);
   if (!folder.is_shadowed) return {};
   Listing listing{.is_merged = true};
@@ -69,7 +70,7 @@ void forget(DIR* stream) {
 }  // namespace
 
 REPLACE(DIR*, opendir, (const char* path)) {
-  return at_stored_path(AT_FDCWD, path, 0, [](int, const char* stored) { return LIBC(opendir)(stored); });
+  return at_stored_path(AT_FDCWD, path, 0, [](const char* stored) { return LIBC(opendir)(stored); });
 }
 
 REPLACE(dirent*, readdir, (DIR * stream)) {
@@ -98,5 +99,34 @@ REPLACE(int, closedir, (DIR * stream)) {
   forget(stream);
   return LIBC(closedir)(stream);
 }
+
+// These two would list folders inside libc, out of reach of the functions above.
+REPLACE(int, glob, (const char* pattern, int flags, int (*on_error)(const char*, int), glob_t* found)) {
+  if (!is_guarding() || (flags & GLOB_ALTDIRFUNC)) return LIBC(glob)(pattern, flags, on_error, found);
+  found->gl_opendir = [](const char* path) -> void* { return replace_opendir(path); };
+  found->gl_readdir = [](void* stream) { return replace_readdir(static_cast<DIR*>(stream)); };
+  found->gl_closedir = [](void* stream) { replace_closedir(static_cast<DIR*>(stream)); };
+  found->gl_stat = stat;
+  found->gl_lstat = lstat;
+  return LIBC(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+}
+ALIAS(glob64, glob);
+
+REPLACE(int, scandir,
+        (const char* path, dirent*** result, int (*wants)(const dirent*), int (*compare)(const void*, const void*))) {
+  if (!is_guarding()) return LIBC(scandir)(path, result, wants, compare);
+  DIR* stream = replace_opendir(path);
+  if (!stream) return -1;
+  std::vector<dirent*> items;
+  while (const dirent* item = replace_readdir(stream))
+    if (!wants || wants(item))
+      items.push_back(static_cast<dirent*>(std::memcpy(std::malloc(item->d_reclen), item, item->d_reclen)));
+  replace_closedir(stream);
+  *result = static_cast<dirent**>(std::malloc(items.size() * sizeof(dirent*)));
+  std::ranges::copy(items, *result);
+  if (compare) std::qsort(*result, items.size(), sizeof(dirent*), compare);
+  return items.size();
+}
+ALIAS(scandir64, scandir);
 
 }  // namespace dry_run

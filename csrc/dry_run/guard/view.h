@@ -7,7 +7,6 @@
 
 #include <sys/stat.h>
 
-#include <cstdint>
 #include <map>
 #include <string>
 
@@ -18,7 +17,7 @@ enum class Source {
   kReal,
   kShadow,
   kBorrowed,  // a real file under a name that only this run has
-  kKernel,    // in /proc, /sys or /dev, where there is nothing to guard
+  kKernel,    // in /proc, /sys or /dev, where there is nothing to guard. /dev/shm is guarded
 };
 
 struct Entry {
@@ -43,23 +42,21 @@ Entry resolve(int folder_descriptor, const char* path, LastLink last_link);
 Entry child_of(const Entry& folder, const std::string& name);
 std::map<std::string, Entry> children_of(const Entry& folder);
 
-// False until the run first needs the shadow tree. Until then, the program sees exactly the real files.
-bool has_shadow();
-
 std::string shadow_of(const std::string& path);
 std::string as_seen(const std::string& stored);
+std::string link_of(int descriptor);             // in /proc
 std::string path_of_descriptor(int descriptor);  // as stored; empty if it has none
 std::string parent_of(const std::string& path);
 std::string name_of(const std::string& path);
 std::string link_target(const std::string& stored);
 // The names in one folder of one tree, each with its d_type.
-std::map<std::string, unsigned char> names_in(const std::string& stored, size_t most = SIZE_MAX);
+std::map<std::string, unsigned char> names_in(const std::string& stored);
 
 // A name in the scratch folder, at which to prepare an entry before it is put in place.
 std::string staging_name();
 // Replaces what the shadow tree has at `path` with a staged entry. These return 0, or -1 and set errno.
 int put_in_shadow(const std::string& staged, const std::string& path);
-int make_shadow_parents(const std::string& path);
+int make_parents(const std::string& stored);
 int mark_as_gone(const std::string& path);
 int stage_gone_mark(const std::string& staged);
 int borrow(const std::string& real_file, const std::string& path);

@@ -11,20 +11,26 @@
 #include "lookup.h"
 
 // Calls the original with `path` replaced by where the file is stored.
-#define LOOKS_UP(result, name, parameters, arguments, folder, flags)                                         \
-  REPLACE(result, name, parameters) {                                                                        \
-    return at_stored_path(folder, path, flags, [&](int, const char* path) { return LIBC(name) arguments; }); \
+#define LOOKS_UP(result, name, parameters, arguments, folder, flags)                                    \
+  REPLACE(result, name, parameters) {                                                                   \
+    return at_stored_path(folder, path, flags, [&](const char* path) { return LIBC(name) arguments; }); \
   }
 
 namespace dry_run {
 
+// The same, for a function that fills in `status`.
+#define STATS(name, parameters, arguments, folder, flags)                                                         \
+  REPLACE(int, name, parameters) {                                                                                \
+    return stat_stored_path(folder, path, flags, status, [&](const char* path) { return LIBC(name) arguments; }); \
+  }
+
 // clang-format off
 constexpr int kOfLink = AT_SYMLINK_NOFOLLOW;
-LOOKS_UP(int, stat, (const char* path, void* status), (path, status), AT_FDCWD, 0)
-LOOKS_UP(int, lstat, (const char* path, void* status), (path, status), AT_FDCWD, kOfLink)
-LOOKS_UP(int, fstatat, (int at, const char* path, void* status, int flags), (at, path, status, flags), at, flags)
-LOOKS_UP(int, statx, (int at, const char* path, int flags, unsigned mask, void* status),
-         (at, path, flags, mask, status), at, flags)
+STATS(stat, (const char* path, struct stat* status), (path, status), AT_FDCWD, 0)
+STATS(lstat, (const char* path, struct stat* status), (path, status), AT_FDCWD, kOfLink)
+STATS(fstatat, (int at, const char* path, struct stat* status, int flags), (at, path, status, flags), at, flags)
+STATS(statx, (int at, const char* path, int flags, unsigned mask, struct statx* status),
+      (at, path, flags, mask, status), at, flags)
 ALIAS(stat64, stat);
 ALIAS(lstat64, lstat);
 ALIAS(fstatat64, fstatat);
@@ -49,6 +55,8 @@ LOOKS_UP(ssize_t, getxattr, (const char* path, const char* name, void* value, si
 LOOKS_UP(ssize_t, lgetxattr, (const char* path, const char* name, void* value, size_t size), (path, name, value, size),
          AT_FDCWD, kOfLink)
 LOOKS_UP(int, chdir, (const char* path), (path), AT_FDCWD, 0)
+LOOKS_UP(int, posix_spawn_file_actions_addchdir_np, (void* actions, const char* path), (actions, path), AT_FDCWD, 0)
+LOOKS_UP(int, inotify_add_watch, (int watcher, const char* path, unsigned events), (watcher, path, events), AT_FDCWD, 0)
 // clang-format on
 
 // Programs built with glibc before 2.33, as most wheels are, reach `stat` under these names. Later ones hide the
@@ -66,19 +74,20 @@ ALIAS(__fxstatat64, __fxstatat);
 ALIAS(__xstat64, __xstat);
 ALIAS(__lxstat64, __lxstat);
 
-// A program is run by the name that it was given unless only the shadow tree has it: it may look at that name.
-static std::string program_at(const char* path) {
-  if (!is_guarding()) return path;
+// Where a library that is named by its path is stored. The result lasts until this thread's next call.
+[[gnu::noinline]] static const char* library_at(const char* path) {
+  if (!is_guarding() || !path || !std::strchr(path, '/')) return path;
   Unguarded unguarded;
-  const Entry entry = has_shadow() ? resolve(AT_FDCWD, path, LastLink::kFollow) : Entry{};
-  return entry.exists() && (entry.source != Source::kReal || access(path, F_OK) != 0) ? entry.stored : path;
+  thread_local char stored[PATH_MAX];
+  const Entry entry = resolve(AT_FDCWD, path, LastLink::kFollow);
+  if (!entry.exists() || entry.stored.size() >= PATH_MAX || entry.source == Source::kKernel) return path;
+  const bool is_found_anyway = entry.source == Source::kReal && access(path, F_OK) == 0;
+  return is_found_anyway ? path : std::strcpy(stored, entry.stored.c_str());
 }
 
-REPLACE(int, execve, (const char* path, char* const* arguments, char* const* environment)) {
-  return LIBC(execve)(program_at(path).c_str(), arguments, environment);
-}
-
-REPLACE(int, execv, (const char* path, char* const* arguments)) { return replace_execve(path, arguments, environ); }
+// The loader searches the RUNPATH of whichever library called it. So this has to be a tail call, which leaves the
+// program's own library as the caller: launch.py compiles with -foptimize-sibling-calls.
+REPLACE(void*, dlopen, (const char* path, int flags)) { return LIBC(dlopen)(library_at(path), flags); }
 
 REPLACE(char*, getcwd, (char* buffer, size_t size)) {
   char stored[PATH_MAX];
@@ -93,7 +102,7 @@ ALIAS(__getcwd_chk, getcwd);
 REPLACE(char*, realpath, (const char* path, char* buffer)) {
   if (is_guarding()) {
     Unguarded unguarded;
-    const Entry entry = has_shadow() ? resolve(AT_FDCWD, path, LastLink::kFollow) : Entry{.source = Source::kKernel};
+    const Entry entry = resolve(AT_FDCWD, path, LastLink::kFollow);
     if (!entry.exists()) return errno = entry.error ? entry.error : ENOENT, nullptr;
     if (entry.source != Source::kKernel && !entry.path.empty())
       return buffer ? std::strcpy(buffer, entry.path.c_str()) : strdup(entry.path.c_str());

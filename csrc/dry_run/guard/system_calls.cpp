@@ -14,6 +14,7 @@
 #include <cstddef>
 
 #include "changes.h"
+#include "confinement.h"
 #include "interpose.h"
 #include "lookup.h"
 
@@ -28,12 +29,14 @@ using Handler = long (*)(const Arguments&);
 
 const char* text(long argument) { return reinterpret_cast<const char*>(argument); }
 
-template <long kNumber, int kFlagsAt>
+template <long kNumber, class Status, int kStatusAt, int kFlagsAt>
 long look_up(const Arguments& a) {
-  return at_stored_path(a[0], text(a[1]), a[kFlagsAt], [&](int, const char* stored) {
-    return LIBC(syscall)(kNumber, a[0], stored, a[2], a[3], a[4]);
-  });
+  return stat_stored_path(a[0], text(a[1]), a[kFlagsAt], reinterpret_cast<Status*>(a[kStatusAt]),
+                          [&](const char* stored) { return LIBC(syscall)(kNumber, a[0], stored, a[2], a[3], a[4]); });
 }
+
+// For a call that would go round the guard. Programs have another way for kernels that lack it.
+long not_implemented(const Arguments&) { return errno = ENOSYS, -1; }
 
 // clang-format off
 constexpr std::pair<long, Handler> kFileCalls[] = {
@@ -44,8 +47,10 @@ constexpr std::pair<long, Handler> kFileCalls[] = {
     {SYS_linkat, [](const Arguments& a) -> long { return make_hard_link(a[0], text(a[1]), a[2], text(a[3]), a[4]); }},
     {SYS_renameat, [](const Arguments& a) -> long { return move_entry(a[0], text(a[1]), a[2], text(a[3]), 0); }},
     {SYS_renameat2, [](const Arguments& a) -> long { return move_entry(a[0], text(a[1]), a[2], text(a[3]), a[4]); }},
-    {SYS_newfstatat, look_up<SYS_newfstatat, 3>},
-    {SYS_statx, look_up<SYS_statx, 2>},
+    {SYS_newfstatat, look_up<SYS_newfstatat, struct stat, 2, 3>},
+    {SYS_statx, look_up<SYS_statx, struct statx, 4, 2>},
+    {kOpenat2, not_implemented},
+    {kIoUringSetup, not_implemented},
 #ifdef SYS_open  // newer architectures have only the calls above
     {SYS_open, [](const Arguments& a) -> long { return open_file(AT_FDCWD, text(a[0]), a[1], a[2]); }},
     {SYS_mkdir, [](const Arguments& a) -> long { return make_folder(AT_FDCWD, text(a[0]), a[1]); }},

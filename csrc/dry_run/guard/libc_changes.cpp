@@ -26,8 +26,11 @@
   GUARDED(name, parameters, arguments,                          \
           alter(folder, path, flags, [&](const char* stored) { return LIBC(name)(__VA_ARGS__); }))
 
-#define ALTERS_OPEN_FILE(name, parameters, arguments) \
-  GUARDED(name, parameters, arguments, (may_alter(descriptor) ? LIBC(name) arguments : 0))
+// A real file is altered by its path, with the function `by_path`.
+#define ALTERS_OPEN_FILE(name, by_path, parameters, ...)                                       \
+  GUARDED(name, parameters, (descriptor, __VA_ARGS__),                                         \
+          (is_real_and_guarded(descriptor) ? by_path(link_of(descriptor).c_str(), __VA_ARGS__) \
+                                           : LIBC(name)(descriptor, __VA_ARGS__)))
 
 // `open` has a third argument only for some flags. Reading one that was not passed is harmless on Linux.
 #define MODE_AFTER(last)                   \
@@ -51,6 +54,10 @@ int flags_of(const char* mode) {
   const int access = std::strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
   const int creation = *mode == 'w' ? O_CREAT | O_TRUNC : *mode == 'a' ? O_CREAT | O_APPEND : 0;
   return access | creation | (std::strchr(mode, 'x') ? O_EXCL : 0) | (std::strchr(mode, 'e') ? O_CLOEXEC : 0);
+}
+
+int make_node(int folder, const char* path, mode_t mode, dev_t device) {
+  return make_entry(folder, path, [&](const char* name) { return mknod(name, mode, device); });
 }
 
 int truncate_file(const char* path, off_t size) {
@@ -116,13 +123,31 @@ REPLACE(FILE*, freopen, (const char* path, const char* mode, FILE* stream)) {
   if (!is_guarding() || !path) return LIBC(freopen)(path, mode, stream);
   const int descriptor = open_file(AT_FDCWD, path, flags_of(mode), 0666);
   if (descriptor < 0) return nullptr;
-  std::string plain_mode = mode;
-  std::erase(plain_mode, 'x');  // the file has just been made
-  stream = LIBC(freopen)(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), plain_mode.c_str(), stream);
+  // The descriptor is closed first, since it may have the number of the stream's own, if the program has closed that.
+  std::string stored = (Unguarded{}, path_of_descriptor(descriptor)), plain_mode = mode;
   close(descriptor);
-  return stream;
+  std::erase(plain_mode, 'x');  // the file has just been made
+  return LIBC(freopen)(stored.empty() ? path : stored.c_str(), plain_mode.c_str(), stream);
 }
 ALIAS(freopen64, freopen);
+
+REPLACE(FILE*, tmpfile, ()) {
+  if (!is_guarding()) return LIBC(tmpfile)();
+  std::string name = run()->folder + "/nameless-XXXXXX";
+  const int descriptor = open_unique(name.data(), 0, 0);
+  return descriptor < 0 ? nullptr : (unlink(name.c_str()), fdopen(descriptor, "w+"));
+}
+ALIAS(tmpfile64, tmpfile);
+
+// A child's files are opened inside libc, so they are found, and made if need be, when the action is added.
+REPLACE(int, posix_spawn_file_actions_addopen, (void* actions, int number, const char* path, int flags, mode_t mode)) {
+  const int descriptor = is_guarding() ? open_file(AT_FDCWD, path, flags | O_NONBLOCK | O_CLOEXEC, mode) : -1;
+  if (descriptor < 0) return LIBC(posix_spawn_file_actions_addopen)(actions, number, path, flags, mode);
+  const std::string stored = (Unguarded{}, path_of_descriptor(descriptor));
+  close(descriptor);
+  return LIBC(posix_spawn_file_actions_addopen)(actions, number, stored.empty() ? path : stored.c_str(),
+                                                flags & ~O_EXCL, mode);
+}
 
 GUARDED(mkstemp, (char* name), (name), open_unique(name, 0, 0))
 GUARDED(mkostemp, (char* name, int flags), (name, flags), open_unique(name, 0, flags))
@@ -143,6 +168,9 @@ GUARDED(mkdir, (const char* path, mode_t mode), (path, mode), make_folder(AT_FDC
 GUARDED(mkdirat, (int at, const char* path, mode_t mode), (at, path, mode), make_folder(at, path, mode))
 GUARDED(mkfifo, (const char* path, mode_t mode), (path, mode), make_node(AT_FDCWD, path, mode | S_IFIFO, 0))
 GUARDED(mkfifoat, (int at, const char* path, mode_t mode), (at, path, mode), make_node(at, path, mode | S_IFIFO, 0))
+GUARDED(mknod, (const char* path, mode_t mode, dev_t device), (path, mode, device), make_node(AT_FDCWD, path, mode, device))
+GUARDED(mknodat, (int at, const char* path, mode_t mode, dev_t device), (at, path, mode, device),
+        make_node(at, path, mode, device))
 GUARDED(symlink, (const char* target, const char* path), (target, path), make_symbolic_link(target, AT_FDCWD, path))
 GUARDED(symlinkat, (const char* target, int at, const char* path), (target, at, path),
         make_symbolic_link(target, at, path))
@@ -184,11 +212,16 @@ ALTERS(lsetxattr, (const char* path, const char* name, const void* value, size_t
 ALTERS(removexattr, (const char* path, const char* name), (path, name), AT_FDCWD, 0, stored, name)
 ALTERS(lremovexattr, (const char* path, const char* name), (path, name), AT_FDCWD, kOfLink, stored, name)
 
-ALTERS_OPEN_FILE(fchmod, (int descriptor, mode_t mode), (descriptor, mode))
-ALTERS_OPEN_FILE(fchown, (int descriptor, uid_t user, gid_t group), (descriptor, user, group))
-ALTERS_OPEN_FILE(futimens, (int descriptor, const timespec* times), (descriptor, times))
-ALTERS_OPEN_FILE(fsetxattr, (int descriptor, const char* name, const void* value, size_t size, int how),
-                 (descriptor, name, value, size, how))
+ALTERS(futimesat, (int at, const char* path, const timeval* times), (at, path, times), at, 0, AT_FDCWD, stored, times)
+
+static int set_times(const char* path, const timespec* times) { return replace_utimensat(AT_FDCWD, path, times, 0); }
+ALTERS_OPEN_FILE(fchmod, replace_chmod, (int descriptor, mode_t mode), mode)
+ALTERS_OPEN_FILE(fchown, replace_chown, (int descriptor, uid_t user, gid_t group), user, group)
+ALTERS_OPEN_FILE(futimens, set_times, (int descriptor, const timespec* times), times)
+ALTERS_OPEN_FILE(futimes, replace_utimes, (int descriptor, const timeval* times), times)
+ALTERS_OPEN_FILE(fremovexattr, replace_removexattr, (int descriptor, const char* name), name)
+ALTERS_OPEN_FILE(fsetxattr, replace_setxattr, (int descriptor, const char* name, const void* value, size_t size, int how),
+                 name, value, size, how)
 // clang-format on
 
 }  // namespace dry_run

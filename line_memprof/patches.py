@@ -1,0 +1,97 @@
+"""Everything that we replace in Python, torch or a library. A test checks the manual against this list."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from line_memprof import internals
+from line_memprof.import_hook import when_imported
+
+
+@dataclass(frozen=True)
+class Patch:
+    module: str
+    attributes: str  # separated by spaces. A release of the library may lack some of them, but not all
+    consequence: str  # of their loss; ends a sentence
+
+    def wrap(self, replacement: Callable[..., Any]) -> None:
+        """Once the module is imported, each attribute calls `replacement` with the original and its own arguments."""
+        when_imported(self.module, functools.partial(self._wrap_in, replacement))
+
+    def _wrap_in(self, replacement: Callable[..., Any], module: ModuleType) -> None:
+        wrapped = [_wrap_attribute(module, attribute, replacement) for attribute in self.attributes.split()]
+        if not any(wrapped):
+            internals.Part(self.module, self.attributes.split()[0], self.consequence).lose()
+
+
+def _wrap_attribute(module: ModuleType, attribute: str, replacement: Callable[..., Any]) -> bool:
+    *path, name = attribute.split(".")
+    owner = functools.reduce(lambda scope, step: getattr(scope, step, None), path, module)  # type: ignore[arg-type,return-value]
+    original = getattr(owner, name, None)
+    if not callable(original):
+        return False
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return replacement(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
+    return True
+
+
+# In a dry run: telling downloads from other requests
+_NO_DOWNLOADS = "its downloads are refused without --allow-network"
+SOCKET = Patch("socket", "socket.connect socket.connect_ex", _NO_DOWNLOADS)
+HTTP_CLIENT = Patch("http.client", "HTTPConnection.endheaders", _NO_DOWNLOADS)
+URLLIB3 = [
+    Patch(f"{package}.connectionpool", "HTTPConnectionPool.urlopen", _NO_DOWNLOADS)
+    for package in ("urllib3", "pip._vendor.urllib3")
+]
+HTTPCORE = [Patch(package, "ConnectionPool.handle_request", _NO_DOWNLOADS) for package in ("httpcore", "httpcore2")]
+ASYNC_HTTPCORE = [Patch(one.module, "AsyncConnectionPool.handle_async_request", _NO_DOWNLOADS) for one in HTTPCORE]
+AIOHTTP = Patch("aiohttp.connector", "BaseConnector.connect", _NO_DOWNLOADS)
+HUB_READS_BY_POST = Patch("huggingface_hub.hf_api", "HfApi.get_paths_info HfApi.get_bucket_paths_info", _NO_DOWNLOADS)
+
+# In a dry run: keeping downloads, and leaving weights out of them
+_NOT_KEPT = "a dry run's downloads are not kept in the cache"
+_IN_FULL = "weights are downloaded in full"
+HUB_FILE_TO_CACHE = Patch("huggingface_hub.file_download", "_hf_hub_download_to_cache_dir", _NOT_KEPT)
+HUB_FILE_TO_FOLDER = Patch("huggingface_hub.file_download", "_hf_hub_download_to_local_dir", _IN_FULL)
+HUB_TRANSFER = Patch("huggingface_hub.file_download", "_download_to_tmp_and_move", _IN_FULL)
+HUB_SNAPSHOT = Patch("huggingface_hub._snapshot_download", "snapshot_download", _NOT_KEPT)
+TORCH_HUB_FILE = Patch("torch.hub", "download_url_to_file", _NOT_KEPT)
+TORCH_HUB_REPOSITORY = Patch("torch.hub", "_get_cache_or_reload", _NOT_KEPT)
+_NO_BYTECODE = "each dry run compiles the libraries that have no bytecode"
+READ_BYTECODE = Patch("importlib.machinery", "SourceFileLoader.get_data", _NO_BYTECODE)
+WRITE_BYTECODE = Patch("importlib.machinery", "SourceFileLoader.set_data", _NO_BYTECODE)
+
+# In a dry run: pushes and trackers that do nothing
+_REFUSED = "what it sends fails as a refused connection"
+HUB_NEW_REPOSITORY = Patch("huggingface_hub.hf_api", "HfApi.create_repo", _REFUSED)
+HUB_COMMITS = Patch("huggingface_hub.hf_api", "HfApi.create_commit HfApi.upload_file HfApi.upload_folder", _REFUSED)
+HUB_OTHER_CHANGES = Patch(
+    "huggingface_hub.hf_api",
+    "HfApi.preupload_lfs_files HfApi.upload_large_folder HfApi.create_branch HfApi.delete_branch HfApi.create_tag "
+    "HfApi.delete_tag HfApi.delete_repo HfApi.move_repo HfApi.update_repo_settings HfApi.super_squash_history",
+    _REFUSED,
+)
+HUB_CARD_CHECK = Patch("huggingface_hub.repocard", "RepoCard.validate", _REFUSED)
+_NOT_CREATED = "a repository that the dry run only pretended to create is not found"
+HUB_REPOSITORY_INFO = Patch("huggingface_hub.hf_api", "HfApi.model_info HfApi.dataset_info", _NOT_CREATED)
+HUB_REPOSITORY_FILES = Patch("huggingface_hub.hf_api", "HfApi.list_repo_tree", _NOT_CREATED)
+WANDB_INIT = Patch("wandb", "init", _REFUSED)
+WANDB_LOGIN = Patch("wandb", "login", _REFUSED)
+MLFLOW_STORES = Patch("mlflow.tracking.registry", "StoreRegistry.get_store_builder", _REFUSED)
+COMET_START = Patch("comet_ml", "start", _REFUSED)
+COMET_EXPERIMENT = Patch("comet_ml", "Experiment.__init__", _REFUSED)
+COMET_LOGIN = Patch("comet_ml", "login init", _REFUSED)
+NEPTUNE_RUN = Patch("neptune", "Run.__init__ Model.__init__ ModelVersion.__init__ Project.__init__", _REFUSED)
+CLEARML_OFFLINE = Patch("clearml", "Task.set_offline", _REFUSED)
+
+# Jupyter
+KERNEL_LAUNCH = Patch("jupyter_client.provisioning", "LocalProvisioner.launch_kernel", "its kernels are no dry runs")
+JUPYTER_SERVER = Patch("jupyter_server.serverapp", "ServerApp.initialize", "a dry run may hold back what it saves")
