@@ -95,6 +95,8 @@ def _launchers_addresses(launcher: int | None) -> set[str]:
         except psutil.Error:
             sockets = []  # another user's, as Slurm's daemon is
         for local in (one.laddr for one in sockets if one.laddr and not one.raddr):
-            is_file = isinstance(local, str)
-            addresses.add(local if is_file else f"{'*' if local.ip in ('0.0.0.0', '::') else local.ip}:{local.port}")
+            if isinstance(local, tuple):
+                addresses.add(f"{'*' if local.ip in ('0.0.0.0', '::') else local.ip}:{local.port}")
+            else:
+                addresses.add(local)  # a Unix socket's path
     return addresses

@@ -1,4 +1,4 @@
-"""Made the snapshots in this folder: python -m line_memprof.dry_run.launch job.py NAME && gzip -n *.pickle"""
+"""Made the snapshots in this folder: memprof --dry-run --keep . -lo /dev/null job.py NAME && gzip -n *.pickle"""
 
 import contextlib
 import pickle
