@@ -24,7 +24,6 @@ struct LmpEvent {
   int64_t bytes;  // for a block: its size if the allocator's rules fix that, else 0, and the totals have to tell
   uint64_t stream, pool;  // for a segment or pages; 0 for the default ones
   bool is_workspace;      // for an allocation: cuBLAS asked for it
-  int64_t request;
 };
 
 struct LmpPinnedEvent {  // a block of pinned host memory
@@ -74,13 +73,6 @@ struct LmpTensor {
   bool in_autocast;
 };
 
-// See csrc/probe/repeats.h. A pass that repeats is not observed whole, and is taken to read what its loop has read.
-enum LmpLoopEvent { LMP_NO_LOOP, LMP_LOOP_BEGINS, LMP_PASS_REPEATS };
-
-// Called inside the allocator, on the thread that allocates. A block is large if it comes near being listed by its
-// shape. Gives false if no operator is going to claim it.
-typedef bool (*LmpAllocationListener)(int64_t request, bool is_large);
-
 // What the operator probe tells the ledger. Called on the operator's thread, with no lock held.
 struct LmpOperatorSink {
   const uint64_t* (*allocations)();                 // where this thread's are counted, for as long as it lives
@@ -90,8 +82,6 @@ struct LmpOperatorSink {
   void (*node_running)(uint64_t forward_thread, uint64_t number, const char* name);
   void (*read)(uint64_t address, bool is_leaf);  // a leaf of autograd's graphs
   void (*in_cudnn)(bool entering);
-  void (*loop)(LmpLoopEvent event);
-  void (*listen)(LmpAllocationListener listener);  // or null
 };
 
 struct LmpOperatorProbe {
@@ -99,10 +89,5 @@ struct LmpOperatorProbe {
   void (*stop)();
   void (*place_nodes)();  // before a thread leaves a line: reports the nodes that it has recorded there
   void (*observe_all)();  // before another observer of operators starts
-
-  // Around each outermost module call, with the GIL. `model` tells modules apart, and is 0 if all must be observed.
-  void (*begin_pass)(uint64_t model);
-  void (*end_pass)();
-  void (*forget_loops)();
 };
 }

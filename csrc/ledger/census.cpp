@@ -131,7 +131,7 @@ Census::Released Census::release(uint64_t address, const Position& where) {
   }
   const Released released{block->call, block->bytes, block->origin, was_recast};
   blocks_.erase(address);
-  if (detail) details_.erase(address), read_in_loop_.erase(address);
+  if (detail) details_.erase(address);
   return released;
 }
 
@@ -182,24 +182,12 @@ void Census::describe(uint64_t address, const LmpTensor& tensor) {
 void Census::read(uint64_t address, bool is_leaf) {
   Detail* detail = details_.find(address);
   if (!detail) return;
-  detail->is_leaf |= is_leaf;
-  note_read(address, *detail);
-  if (in_loop_) read_in_loop_.set(address, true);
-}
-
-void Census::note_read(uint64_t address, Detail& detail) {
   const uint64_t peak = devices_[blocks_.find(address)->device].peak.clock.tick;
   Clock now = clock;
   ++now.tick;  // after any block that has been made so far
-  if (detail.last_read.tick <= peak) detail.before_peak = detail.last_read, detail.after_peak = now;
-  detail.last_read = now;
-}
-
-void Census::follow_loop(LmpLoopEvent event) {
-  if (event == LMP_PASS_REPEATS)
-    return read_in_loop_.for_each([&](uint64_t address, bool) { note_read(address, *details_.find(address)); });
-  read_in_loop_.clear();
-  in_loop_ = event == LMP_LOOP_BEGINS;
+  if (detail->last_read.tick <= peak) detail->before_peak = detail->last_read, detail->after_peak = now;
+  detail->last_read = now;
+  detail->is_leaf |= is_leaf;
 }
 
 }  // namespace lmp

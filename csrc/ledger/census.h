@@ -26,9 +26,6 @@ class Census {
     bool in_backward;
   };
 
-  // Only blocks of at least this share of the total are told apart by size and shape, which bounds a report.
-  static constexpr int64_t kItemisedShare = 4096;
-
   Clock clock;
   Phase phase = kSetUp;
 
@@ -54,7 +51,6 @@ class Census {
   void explain() { explains_ = true; }
   void describe(uint64_t address, const LmpTensor& tensor);
   void read(uint64_t address, bool is_leaf);
-  void follow_loop(LmpLoopEvent event);
 
   bool tracks_blocks() const { return blocks_.size() > 0; }
   int64_t unknown_at_peak(int device) const;
@@ -116,7 +112,6 @@ class Census {
   void note(Moment& moment, int64_t level, const Position& where);
   Origin origin_of_new(uint64_t address, int64_t bytes, Activity& activity);
   void settle_kind(Tracked& block, const Position& where);
-  void note_read(uint64_t address, Detail& detail);
   bool note_recast(const Tracked& old, const Position& where);
 
   // census_report.cpp
@@ -133,10 +128,9 @@ class Census {
 
   FlatMap<Tracked> blocks_;
   FlatMap<Detail> details_;
-  FlatMap<bool> read_in_loop_;  // the live blocks that have been read since the loop began
   std::vector<Device> devices_;
   uint64_t span_start_ = 0;
-  bool explains_ = false, in_loop_ = false;
+  bool explains_ = false;
 };
 
 }  // namespace lmp

@@ -9,6 +9,8 @@
 namespace lmp {
 namespace {
 
+// Only blocks of at least this share of the total are told apart by size and shape, which bounds a report.
+constexpr int64_t kItemisedShare = 4096;
 constexpr uint32_t kManySteps = 3, kManyTurns = 12;
 
 auto key_of(const GroupReport& one) {

@@ -140,7 +140,6 @@ void Journal::apply(const JournalEntry& entry) {
         ledger->run_node(entry.count, entry.value, reinterpret_cast<const char*>(entry.address), who);
         break;
       case JournalEntry::kRead: ledger->read(entry.address, entry.value); break;
-      case JournalEntry::kLoop: ledger->follow_loop(static_cast<LmpLoopEvent>(entry.value)); break;
     }
   }
 }

@@ -35,7 +35,6 @@ struct JournalEntry {
     kNodes,        // on forward thread `address`: from `value`, `count` of them
     kNodeRunning,  // node `value` of forward thread `count`; `address` is that of its name
     kRead,         // `value` is 1 for a leaf of autograd's graphs
-    kLoop,         // `value` is an LmpLoopEvent
   };
 
   Kind kind;

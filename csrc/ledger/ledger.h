@@ -72,7 +72,6 @@ class Ledger {
   void note_nodes(uint64_t forward_thread, uint64_t first, uint64_t end, const Cause& cause);
   void run_node(uint64_t forward_thread, uint64_t number, const char* name, const Cause& cause);
   void read(uint64_t address, bool is_leaf) { census_.read(address, is_leaf); }
-  void follow_loop(LmpLoopEvent event) { census_.follow_loop(event); }
 
   Report report(const std::vector<const Stack*>& stacks) const;
   std::vector<BlockReport> live_blocks() const;

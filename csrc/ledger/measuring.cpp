@@ -1,4 +1,5 @@
 // Gives each allocator event its exact size. An event carries the request, and a block can be larger than that.
+#include "recent_blocks.h"
 #include "recorder.h"
 
 namespace lmp {
@@ -26,7 +27,7 @@ inline bool Recorder::record_quickly(const LmpEvent& event) {
 
 [[gnu::always_inline]] inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread& thread) {
   const bool allocates = event.kind == LMP_ALLOCATE;
-  if (allocates && matching_outputs_) offer_to_operators(event);
+  if (allocates && matching_outputs_) recent_blocks.remember(event.address);
   devices_[event.device].allocated += allocates ? bytes : -bytes;
   if (allocates) thread.has_used_device = true;
   journal_.note_time();
@@ -75,7 +76,7 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
   switch (event.kind) {
     case LMP_ALLOCATE:
       if (bytes) return record_block(event, bytes, thread);
-      if (matching_outputs_) offer_to_operators(event);
+      recent_blocks.remember(event.address);
       device.pending = {event.address, totals->active, &thread, this_backward(), event.is_workspace};
       device.has_pending.store(true, std::memory_order_relaxed);
       thread.code_event_limit = 0;

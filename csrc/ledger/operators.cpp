@@ -17,13 +17,6 @@ void Recorder::write_for_operator(const Write& write) noexcept {
   }
 }
 
-void Recorder::offer_to_operators(const LmpEvent& event) {
-  const LmpAllocationListener listener = allocation_listener_;
-  // With a margin, so that a tensor that grows is observed by the time that it is listed.
-  const bool is_large = event.request >= devices_[event.device].allocated / (2 * Census::kItemisedShare);
-  if (!listener || listener(event.request, is_large)) recent_blocks.remember(event.address);
-}
-
 const LmpOperatorSink Recorder::operator_sink = {
     []() -> const uint64_t* { return &recent_blocks.count; },
 
@@ -59,16 +52,6 @@ const LmpOperatorSink Recorder::operator_sink = {
         journal.write(JournalEntry::kCudnn, 0, &thread, 0, 0, entering);
       });
     },
-
-    [](LmpLoopEvent event) {
-      write_for_operator([&](Journal& journal, Thread& thread, uint64_t) {
-        journal.write(JournalEntry::kLoop, 0, &thread, 0, 0, event);
-        if (event == LMP_PASS_REPEATS && existing().outside_.is_settled_loop())
-          thread.stretch_start = OutsideWatch::kWholePass;
-      });
-    },
-
-    [](LmpAllocationListener listener) { existing().allocation_listener_ = listener; },
 };
 
 }  // namespace lmp

@@ -12,14 +12,13 @@ void Recorder::start_watching_outside(bool is_watching) {
   read_outside(is_watching ? current_thread : nullptr);
 }
 
-void Recorder::end_slow_stretch(Thread& thread, uint64_t start, uint64_t taken) {
+void Recorder::end_slow_stretch(Thread& thread, uint64_t key, uint64_t taken) {
   // A thread that only logs or waits must not be blamed for what another takes meanwhile.
   if (!thread.has_used_device && syscall(SYS_gettid) != getpid()) return;
-  const uint64_t key = (start * 0x9E3779B97F4A7C15 ^ thread.stretch_start) << 1 | 1;
   OutsideWatch::Stretch* known = outside_.stretches.find(key);
   if (!known) outside_.stretches.set(key, {});
   OutsideWatch::Stretch& stretch = known ? *known : *outside_.stretches.find(key);
-  if (outside_.is_worth_reading(stretch, taken, thread.stretch_began, start == OutsideWatch::kWholePass)) {
+  if (outside_.is_worth_reading(stretch, taken, thread.stretch_began)) {
     // On a card's totals a busy neighbour would keep every line under suspicion.
     if (read_outside(&thread) && !outside_.doubts) return void(stretch.quiet_readings = 0);
     stretch.quiet_readings = std::min(stretch.quiet_readings + 1, OutsideWatch::kQuietReadings);
@@ -53,7 +52,6 @@ bool Recorder::read_outside(Thread* thread) {
     Guard guard(lock_);
     journal_.write(JournalEntry::kOutside, device, thread, this_backward(), 0, change);
   }
-  if (has_changed) outside_.repeats_since_change = 0;
   if (!devices.empty()) outside_.note_reading(began, ticks() - began);
   if (thread) thread->stretch_began = ticks();
   return has_changed;

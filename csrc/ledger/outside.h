@@ -2,11 +2,9 @@
 //
 // Asking takes as long as thousands of line events, so it is rare. Taking memory from the driver is slow too, so a line
 // that ended quickly took none. A slow one is asked about until it has proved harmless, and then when it is slower than
-// usual. Even timing each line shows in a decode, so a pass that repeats (probe/repeats.h) is timed whole while nothing
-// changes. Everything here needs the GIL, unless it is atomic.
+// usual. Everything here needs the GIL.
 #pragma once
 
-#include <atomic>
 #include <map>
 
 #include "flat_map.h"
@@ -25,8 +23,6 @@ struct OutsideWatch {
   static constexpr int kQuietReadings = 3;
   // In readings, so each of these two kinds costs 0.2% or 0.5% of the time at most.
   static constexpr int kTicksPerSpareReading = 500, kTicksOfOutlier = 200;
-  static constexpr uint64_t kTimedPassesAfterChange = 8;
-  static constexpr uint64_t kWholePass = 1;  // in place of a stretch's start: it lasts until the model returns
 
   struct Stretch {  // of code, between two events
     int quiet_readings = 0;
@@ -38,11 +34,10 @@ struct OutsideWatch {
     bool is_own;  // else it comes from the card's total
   };
 
-  bool is_worth_reading(const Stretch& stretch, uint64_t taken, uint64_t now, bool is_whole_pass) const {
+  bool is_worth_reading(const Stretch& stretch, uint64_t taken, uint64_t now) const {
     if (stretch.quiet_readings < kQuietReadings) return taken >= reading_ticks / 4;
     if (taken > stretch.usual_ticks + kTicksOfOutlier * reading_ticks) return true;
-    // One slow line does not show in the time of a whole pass.
-    return (is_whole_pass || taken >= 2 * stretch.usual_ticks + kShortestTaking) && now >= next_spare_reading;
+    return taken >= 2 * stretch.usual_ticks + kShortestTaking && now >= next_spare_reading;
   }
 
   void note_reading(uint64_t began, uint64_t taken) {
@@ -52,13 +47,9 @@ struct OutsideWatch {
     next_spare_reading = began + kTicksPerSpareReading * std::min(taken, 8 * reading_ticks);
   }
 
-  // Counts a pass that repeats.
-  bool is_settled_loop() { return ++repeats_since_change > kTimedPassesAfterChange; }
-
   FlatMap<Stretch> stretches;
   std::map<int, Level> levels;  // by device
   uint64_t reading_ticks = 0, next_spare_reading = 0;
-  std::atomic<uint64_t> repeats_since_change{0};
   int doubts = kNoDoubt;
 };
 

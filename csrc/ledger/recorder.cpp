@@ -209,14 +209,13 @@ int Recorder::enter_module(bool* in_autocast) {
   return kOutermost | (mode.has_gradients ? kWithGradients : 0);
 }
 
-bool Recorder::leave_module() {
+void Recorder::leave_module() {
   Thread* thread = current_thread;
-  if (!thread || thread->module_depth == 0) return false;
+  if (!thread || thread->module_depth == 0) return;
   int flags = 0;
   if (--thread->module_depth == 0 && !this_backward())
     flags = kOutermost | (probe_ && probe_->nodes_recorded() != thread->nodes_before_model ? kWithGradients : 0);
   note(nullptr, CodeEvent::kLeaveModule, flags);
-  return flags;
 }
 
 void Recorder::suspend() {

@@ -62,16 +62,16 @@ class alignas(64) Recorder {
   // Before each code event, while explaining. `code` and `line` say which it is.
   void end_stretch(const void* code, int line) {
     Thread& thread = current_thread ? *current_thread : make_room();
-    if (thread.stretch_start == OutsideWatch::kWholePass && thread.module_depth > 0) return;
     const uint64_t now = ticks(), taken = now - std::exchange(thread.stretch_began, now);
     const uint64_t place = reinterpret_cast<uintptr_t>(code) << 16 ^ line;
     const uint64_t start = std::exchange(thread.stretch_start, place);
-    if (taken >= OutsideWatch::kShortestTaking) end_slow_stretch(thread, start, taken);
+    if (taken >= OutsideWatch::kShortestTaking)
+      end_slow_stretch(thread, (start * 0x9E3779B97F4A7C15 ^ place) << 1 | 1, taken);
   }
 
   // Gives the call's ModuleFlags as far as torch knows them. The caller adds the rest, and notes the event.
   int enter_module(bool* in_autocast);
-  bool leave_module();  // true if it was the outermost
+  void leave_module();
   void suspend();
 
   void enter_backward(bool keeps_graph, bool creates_graph);
@@ -138,11 +138,10 @@ class alignas(64) Recorder {
   void settle_all();
 
   // outside.cpp
-  void end_slow_stretch(Thread& thread, uint64_t start, uint64_t taken);
+  void end_slow_stretch(Thread& thread, uint64_t key, uint64_t taken);
   bool read_outside(Thread* thread);
 
   // operators.cpp
-  void offer_to_operators(const LmpEvent& event);
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
 
@@ -158,7 +157,6 @@ class alignas(64) Recorder {
   bool in_backward_ = false;             // on any thread
   int rebasing_ = 0;
   const LmpProbe* probe_ = nullptr;
-  std::atomic<LmpAllocationListener> allocation_listener_{nullptr};
   std::atomic<int> device_count_{0};
   uint64_t backward_count_ = 0;
   Journal journal_;

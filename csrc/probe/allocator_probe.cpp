@@ -57,7 +57,6 @@ void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
   switch (entry.action_) {
     case Entry::ALLOC:
       event.kind = LMP_ALLOCATE;
-      event.request = event.bytes;
       event.bytes = fixed_block_size(entry);
       event.is_workspace = workspaces::is_being_made(entry.size_);
       break;

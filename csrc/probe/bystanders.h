@@ -20,17 +20,13 @@ inline bool is_bystander(const c10::FunctionSchema& schema) {
   return std::ranges::any_of(schema.returns(), is_view) || std::ranges::count(wrappers, schema.name());
 }
 
-inline bool* flag_of(const c10::OperatorName& name) {
-  const auto op = c10::Dispatcher::singleton().findSchema(name);
-  return op ? const_cast<bool*>(&op->operatorDef_->op.is_observed_) : nullptr;
-}
-
 inline std::vector<bool*> find_flags() {
   std::vector<bool*> flags;
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const auto& name : dispatcher.getAllOpNames()) {
     const auto op = name.getNamespace() == "aten" ? dispatcher.findSchema(name) : std::nullopt;
-    if (op && op->operatorDef_->op.isObserved() && is_bystander(op->schema())) flags.push_back(flag_of(name));
+    if (op && op->operatorDef_->op.isObserved() && is_bystander(op->schema()))
+      flags.push_back(const_cast<bool*>(&op->operatorDef_->op.is_observed_));
   }
   return flags;
 }

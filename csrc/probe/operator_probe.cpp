@@ -13,7 +13,6 @@
 
 #include "../probe_api.h"
 #include "bystanders.h"
-#include "repeats.h"
 
 // From ATen/autocast_mode.h, which takes long to compile.
 namespace at::autocast {
@@ -26,7 +25,7 @@ namespace {
 constexpr int kDeepest = 64;
 
 struct Call {
-  uint64_t allocations, large_allocations, sequence;
+  uint64_t allocations, sequence;
   c10::ScalarType input;
   uint64_t input_address;
   bool is_operator;  // and not a custom Function, a node's evaluation or a profiler's label
@@ -37,15 +36,12 @@ struct ThreadState {
   int depth;
   uint64_t span, sequence;  // node numbers below `sequence` have been reported
   const uint64_t* allocations;
-  uint64_t large_allocations;
-  repeats::Loop loop;
   Call calls[kDeepest];
 };
 
 thread_local ThreadState state;
 const LmpOperatorSink* sink;
 std::atomic<uint64_t> span{0};
-std::atomic<bool> may_hide{false};  // no one else observes operators
 at::CallbackHandle handles[2];
 
 bool is_aten(const char* name) {
@@ -120,13 +116,8 @@ std::unique_ptr<at::ObserverContext> operator_began(const at::RecordFunction& fu
   is_following(thread, sequence);
   if (!thread.allocations) thread.allocations = sink->allocations();
   if (thread.depth++ >= kDeepest) return nullptr;
-  Call& call = thread.calls[thread.depth - 1] = {*thread.allocations,
-                                                 thread.large_allocations,
-                                                 sequence,
-                                                 c10::ScalarType::Undefined,
-                                                 0,
-                                                 is_aten(function.name()),
-                                                 false};
+  Call& call = thread.calls[thread.depth - 1] = {*thread.allocations,      sequence, c10::ScalarType::Undefined, 0,
+                                                 is_aten(function.name()), false};
   call.is_cudnn = call.is_operator && uses_cudnn(function.name());
   if (call.is_cudnn) sink->in_cudnn(true);
   int64_t largest = 0;
@@ -142,7 +133,6 @@ std::unique_ptr<at::ObserverContext> operator_began(const at::RecordFunction& fu
     if (tensor.unsafe_storage().nbytes() >= LMP_LEAST_READ)
       sink->read(address_of(tensor), whole.requires_grad() && whole.is_leaf());
   });
-  if (largest) thread.loop.note_work();
   return nullptr;
 }
 
@@ -179,25 +169,12 @@ void operator_ended(const at::RecordFunction& function, at::ObserverContext*) {
   const uint64_t sequence = at::sequence_number::peek();
   report_nodes(thread, sequence);
   if (call.is_cudnn) sink->in_cudnn(false);
-  const bool has_schema = function.fn_.index();  // else it holds a string
+  if (*thread.allocations == call.allocations) return;
+  const char* name = function.name();
+  if (!call.is_operator || !function.fn_.index()) name = lasting(name);  // the first kind of `fn_` is a string
   // Inside another operator, `empty` says nothing: wait for the one that fills the block.
   const bool is_nested = thread.depth > 0 && thread.calls[thread.depth - 1].is_operator;
-  const bool has_outputs = *thread.allocations != call.allocations && !(is_nested && only_allocates(function.name()));
-  if (has_outputs) {
-    const char* name = call.is_operator && has_schema ? function.name() : lasting(function.name());
-    describe_outputs(function, name, call, sequence != call.sequence);
-  }
-  if (!thread.loop.is_learning()) return;
-  const bool made_large = has_outputs && thread.large_allocations != call.large_allocations;
-  if (call.is_operator && has_schema) thread.loop.note_operator(std::get<1>(function.fn_), made_large || call.is_cudnn);
-  if (call.is_operator && !is_nested) thread.loop.advance(*sink);
-}
-
-bool allocated(int64_t request, bool is_large) {
-  ThreadState& thread = state;
-  thread.large_allocations += is_large;
-  const bool in_operator = thread.depth > 0 && thread.calls[std::min(thread.depth, kDeepest) - 1].is_operator;
-  return thread.loop.note_allocation(request, is_large, in_operator);
+  if (!is_nested || !only_allocates(name)) describe_outputs(function, name, call, sequence != call.sequence);
 }
 
 // Also at a node's end, since a checkpoint runs other nodes inside it, and its gradients are summed afterwards.
@@ -207,23 +184,13 @@ void report_node(const at::RecordFunction& function) {
 
 void place_nodes() { report_nodes(state, at::sequence_number::peek()); }
 
-void begin_pass(uint64_t model) { state.loop.begin_pass(may_hide ? model : 0, *sink); }
-
-void end_pass() { state.loop.end_pass(); }
-
-void observe_all() {
-  may_hide = false;
-  repeats::interrupt();
-  bystanders::observe(true);
-}
+void observe_all() { bystanders::observe(true); }
 
 void start(const LmpOperatorSink* new_sink, bool alone) {
   sink = new_sink;
   ++span;
   place_nodes();
-  may_hide = alone && !at::hasCallbacks();
-  bystanders::observe(!may_hide);
-  sink->listen(allocated);
+  bystanders::observe(!alone || at::hasCallbacks());
   handles[0] = at::addGlobalCallback(at::RecordFunctionCallback(operator_began, operator_ended)
                                          .needsInputs(true)
                                          .needsOutputs(true)
@@ -240,11 +207,10 @@ void start(const LmpOperatorSink* new_sink, bool alone) {
 
 void stop() {
   for (const auto handle : handles) at::removeCallback(handle);
-  sink->listen(nullptr);
   observe_all();
 }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) const LmpOperatorProbe line_memprof_operator_probe = {
-    start, stop, place_nodes, observe_all, begin_pass, end_pass, repeats::interrupt};
+extern "C" __attribute__((visibility("default")))
+const LmpOperatorProbe line_memprof_operator_probe = {start, stop, place_nodes, observe_all};

@@ -54,8 +54,6 @@ cdef int resume_frames() except -1:
     cdef Function** module
     cdef bool in_autocast
     place_nodes()
-    if probing_operators:
-        operator_probe.end_pass()
     recorder.suspend()
     cdef list frames = []
     cdef PyFrameObject* innermost = PyEval_GetFrame()

@@ -23,9 +23,6 @@ cdef extern from "probe_api.h":
         void (*describe)(int device, uint64_t address, const LmpTensor* tensor) noexcept
     cdef struct LmpOperatorProbe:
         void (*start)(const LmpOperatorSink* sink, bool alone)
-        void (*begin_pass)(uint64_t model)
-        void (*end_pass)()
-        void (*forget_loops)()
         void (*stop)()
         void (*place_nodes)() noexcept
         void (*observe_all)()
@@ -234,7 +231,7 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         vector[pair[int, uint64_t]] hits(const Function& function) except +
         double unknown_share(Ledger& ledger)
         int enter_module(bool* in_autocast) except +
-        bool leave_module() except +
+        void leave_module() except +
         void suspend() except +
         int64_t failure_count(Ledger& ledger)
         bool confirm_failure() except +

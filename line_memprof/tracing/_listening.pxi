@@ -55,8 +55,6 @@ def set_operator_probe(uintptr_t address, is_alone):
 cdef int update_operator_probe() except -1:
     global probing_operators, is_explaining
     is_explaining = len(explaining) > 0
-    if probing_operators:  # a ledger that has just come on does not know what they read
-        operator_probe.forget_loops()
     if probing_operators == (operator_probe != NULL and is_explaining):
         return 0
     probing_operators = not probing_operators

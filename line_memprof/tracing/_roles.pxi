@@ -76,8 +76,6 @@ cdef int enter_module() except -1:
         recorder.note(NULL, ENTER_MODULE, 0)
         return 0
     module = running_local("self")
-    if probing_operators and flags:  # under autocast, even a small copy has to be told from an activation
-        operator_probe.begin_pass(0 if flags & WITH_GRADIENTS or in_autocast else <uintptr_t><PyObject*>module)
     try:
         for tracer in tuple(tracers_on):
             flags |= tracer.flags_of(module, flags, in_autocast)
@@ -91,6 +89,5 @@ cdef int enter_module() except -1:
 cdef int leave_module() except -1:
     for tracer in explaining:
         recorder.note((<Tracer>tracer).unnamed_module, END_CALL, 0)
-    if recorder.leave_module() and probing_operators:
-        operator_probe.end_pass()
+    recorder.leave_module()
     return 0
