@@ -7,10 +7,15 @@ NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/
 # Python:torch. Each Python has to be on PATH as python3.N.
 MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
 
+# The tests already fill the cores, so pools of threads and of compilers would only wait for each other.
+test builds trials: export OMP_NUM_THREADS = 1
+test builds trials: export OPENBLAS_NUM_THREADS = 1
+test builds trials: export TORCHINDUCTOR_COMPILE_THREADS = 1
+
 # pip compiles no bytecode here, to save time. Without a cache of it, each test's process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test trials quick lint matrix
+.PHONY: demo test builds trials quick lint matrix
 
 demo: $(VENV)/.line_memprof-examples
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
@@ -19,7 +24,11 @@ demo: $(VENV)/.line_memprof-examples
 	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py --brief; fi
 
 test: $(VENV)/.line_memprof-test,lint
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore tests/native
+
+# Those that compile the native parts in other ways: under sanitizers, from a wheel, and with warnings as errors.
+builds: $(VENV)/.line_memprof-test,lint
+	$(BIN)/python -m pytest -n 2 --dist worksteal tests/native
 
 # Those that need a large install.
 trials: $(VENV)/.line_memprof-trials

@@ -60,6 +60,7 @@ struct LmpProbe {
   uint64_t (*nodes_recorded)();  // by autograd, on the calling thread
 
   bool (*watch_pinned)(void (*on_event)(const LmpPinnedEvent*));  // these may come before CUDA has started
+  bool (*find_workspace_makers)();  // before `attach`. False if cuBLAS's workspaces cannot be told from tensors
 };
 
 enum { LMP_MOST_DIMENSIONS = 8, LMP_LEAST_READ = 1 << 16 };  // reads of smaller blocks are not reported

@@ -36,7 +36,7 @@ class DeviceRise(TypedDict):
     owner: str  # the line that holds most of the peak, if the test's lines hold any
 
 
-class Outcome(TypedDict):
+class Result(TypedDict):
     limit: int | None
     dry_run: bool
     problem: str | None  # why there are no figures
@@ -76,7 +76,7 @@ class Measurement:
             return " ".join(document["warnings"])
         return None if document["devices"] or _has_gpu() else _NO_GPU
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Result:
         document = self._profile.document
         devices: dict[str, DeviceRise] = {}
         for name, device in document["devices"].items():
@@ -140,7 +140,7 @@ def _has_gpu() -> bool:
     return bool(count if count >= 0 else torch.cuda.is_available())
 
 
-def listing(outcomes: list[tuple[str, Outcome]]) -> str:
+def listing(outcomes: list[tuple[str, Result]]) -> str:
     """A row for each test and device, largest rise first."""
     ranked: list[tuple[int, str, list[str]]] = []
     for test, outcome in outcomes:

@@ -1,4 +1,4 @@
-"""Every private part of torch and CPython that our Python code uses.
+"""Every private part of torch and CPython that our Python code reads. Those that it replaces are in patches.py.
 
 A release may move any of them. Then `get` gives None, the feature that needs it is lost, and profiles say so.
 tests/test_internals.py fails for the part that moved. Those that native code uses are in csrc/probe, csrc/tracer and
@@ -7,19 +7,36 @@ csrc/dry_run/operators, where a move stops the compiler.
 
 from __future__ import annotations
 
-import re
 import sys
 from dataclasses import dataclass
 from typing import Any
 
-_lost: dict[Part, None] = {}
+_lost: dict[Loss, None] = {}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Something that a release of Python or of a library may take from us."""
+
+    package: str
+    what: str
+    consequence: str  # ends a sentence
+
+    def note(self) -> None:
+        _lost[self] = None
+
+    @property
+    def warning(self) -> str:
+        maker = "Python" if self.package in sys.stdlib_module_names else self.package
+        remedy = f"Upgrade line_memprof, or use an earlier {maker}."
+        return f"This {maker} has changed {self.what}, so {self.consequence}. {remedy}"
 
 
 @dataclass(frozen=True)
 class Part:
     module: str
     attribute: str
-    consequence: str  # of its loss; ends a sentence
+    consequence: str  # of its loss
 
     def get(self) -> Any:
         """It never imports the module. If the program has not, that is no loss."""
@@ -45,19 +62,15 @@ class Part:
 
     def lose(self) -> None:
         """For a part that is there, but is no longer what we took it for."""
-        _lost[self] = None
+        self.loss.note()
 
     @property
-    def warning(self) -> str:
-        maker = "Python" if (package := self.module.partition(".")[0]) in sys.stdlib_module_names else package
-        return (
-            f"This {maker} has changed {self.module}.{self.attribute}, so {self.consequence}. "
-            f"Upgrade line_memprof, or use an earlier {maker}."
-        )
+    def loss(self) -> Loss:
+        return Loss(self.module.partition(".")[0], f"{self.module}.{self.attribute}", self.consequence)
 
 
 def warnings() -> list[str]:
-    return [part.warning for part in list(_lost)]
+    return [loss.warning for loss in list(_lost)]
 
 
 _NO_COMPILED = "memory in compiled code may be on its caller's line with no further warning"
@@ -101,23 +114,22 @@ PROFILER_START = Part("torch", "autograd.profiler._run_on_profiler_start.__code_
 PROFILER_IS_ENABLED = Part("torch", "autograd.profiler._is_profiler_enabled", "explain is slower")
 DISABLE_TORCH_FUNCTION = Part("torch", "_C.DisableTorchFunction", "tensors' kinds and holders are not known")
 
+# These two are in torch's C++, where csrc/probe looks for them.
+PINNED_ALLOCATOR = Loss("torch", "its allocator of pinned memory", "pinned host memory is not measured")
+WORKSPACE_MAKERS = Loss("torch", "how it makes cuBLAS's workspaces", "those count as their lines' own tensors")
+
 # The dry run, and pytest
 MEMORY_STATS = Part("torch", "_C._cuda_memoryStats", "a dry run warns of every convolution's workspace")
 DEVICE_COUNT_BY_NVML = Part("torch", "cuda._device_count_nvml", "asking whether there is a GPU starts the driver")
 _NO_PEERS = "--world-size is refused"
 RENDEZVOUS_HANDLERS = Part("torch.distributed.rendezvous", "_rendezvous_handlers", _NO_PEERS)
 NEW_GROUP = Part("torch.distributed.distributed_c10d", "_new_process_group_helper", _NO_PEERS)
-# If these move, a pipeline's later stages are refused.
-PIPELINE_VOTE, PIPELINE_RESULT, PIPELINE_SHAPES = "_warmup_forward_vote", "_warmup_backward_result", "_user_meta"
+PIPELINE_SHAPES = "_user_meta"
 _UNSTEADY = "DDP's peak in a dry run may differ from run to run"
-REBUILD_BUCKETS = Part("torch.distributed", "Reducer._rebuild_buckets", _UNSTEADY)
 WAIT_FOR_COLLECTIVES = Part("torch.distributed", "ProcessGroup._wait_for_pending_works", _UNSTEADY)
 
 # Running a program
 RUN_MODULE_AS_MAIN = Part("runpy", "_run_module_as_main", "a module runs a little differently than under `python -m`")
-PROCESS_BOOTSTRAP = Part(
-    "multiprocessing.process", "BaseProcess._bootstrap", "a child's fatal error may count as caught"
-)
 
 # Attributes of instances. Without one, a tensor or module goes by a plainer name, or is not found as a holder.
 MODULES_CHILDREN = "_modules"
@@ -125,12 +137,7 @@ MODULES_PARAMETERS = "_parameters"
 MODULES_BUFFERS = "_buffers"
 HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 COMPILED_MODULES_ORIGINAL = "_orig_mod"
+TENSORS_VERSION = "_version"
 VIEWS_BASE = "_base"
 DTENSORS_SHARD = "_local_tensor"
 SAVED_TENSOR_PREFIX = "_raw_saved_"
-
-
-def can_limit_pinned_rounding() -> bool:
-    """torch refuses an allocator option that it does not know, so we name this one only where we have seen it."""
-    version = getattr(sys.modules.get("torch"), "__version__", None)
-    return isinstance(version, str) and tuple(map(int, re.findall(r"\d+", version)[:2])) >= (2, 14)

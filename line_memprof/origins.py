@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -33,6 +34,11 @@ def is_generated(path: str) -> bool:
     return bool(_GENERATED.search(path))
 
 
+@functools.cache
+def _site_of(package_file: str) -> str:
+    return os.path.dirname(os.path.dirname(os.path.realpath(package_file)))
+
+
 def is_torch(real_path: str) -> bool:
     """Torch's packages, and the files that its compiler generates."""
     if is_generated(real_path):
@@ -40,7 +46,7 @@ def is_torch(real_path: str) -> bool:
     location = getattr(sys.modules.get("torch"), "__file__", None)
     if location is None:
         return False
-    site = os.path.dirname(os.path.dirname(os.path.realpath(location)))
+    site = _site_of(location)
     return real_path.startswith((f"{site}/torch/", f"{site}/torchgen/", f"{site}/functorch/"))
 
 

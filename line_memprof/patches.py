@@ -1,4 +1,7 @@
-"""Everything that we replace in Python, torch or a library. A test checks the manual against this list."""
+"""Everything that we change in Python, torch or a library. tests/test_patches.py checks docs/patches.md against it.
+
+A `Patch` wraps Python functions, and is applied from here. Any other change is an `Alteration`, made where it says.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,18 @@ class Patch:
 
     def wrap(self, replacement: Callable[..., Any]) -> None:
         """Once the module is imported, each attribute calls `replacement` with the original and its own arguments."""
-        when_imported(self.module, functools.partial(self._wrap_in, replacement))
+        when_imported(self.module, functools.partial(self.wrap_in, replacement))
 
-    def _wrap_in(self, replacement: Callable[..., Any], module: ModuleType) -> None:
+    def wrap_in(self, replacement: Callable[..., Any], module: ModuleType) -> None:
         wrapped = [_wrap_attribute(module, attribute, replacement) for attribute in self.attributes.split()]
         if not any(wrapped):
             internals.Part(self.module, self.attributes.split()[0], self.consequence).lose()
+
+
+@dataclass(frozen=True)
+class Alteration:
+    what: str
+    made_in: str  # a file of ours
 
 
 def _wrap_attribute(module: ModuleType, attribute: str, replacement: Callable[..., Any]) -> bool:
@@ -42,6 +51,67 @@ def _wrap_attribute(module: ModuleType, attribute: str, replacement: Callable[..
     setattr(owner, name, wrapper)
     return True
 
+
+ALTERATIONS = [
+    # While a profiler is on
+    Alteration("sys.monitoring", "line_memprof/tracing/_monitoring.pxi"),
+    Alteration("PyEval_SetTrace", "csrc/tracer/settrace.h"),
+    Alteration("_thread.start_new_thread", "csrc/tracer/settrace.h"),
+    Alteration("PySys_AddAuditHook", "csrc/tracer/settrace.h"),
+    Alteration("_PyInterpreterState_SetEvalFrameFunc", "csrc/tracer/settrace.h"),
+    Alteration("gc.callbacks", "line_memprof/tracing/_listening.pxi"),
+    Alteration("gc.disable", "line_memprof/sources/live/holders.py"),
+    Alteration("greenlet.settrace", "line_memprof/tracing/_greenlets.pxi"),
+    Alteration("addGlobalCallback", "csrc/probe/operator_probe.cpp"),
+    Alteration("is_observed_", "csrc/probe/bystanders.h"),
+    # Once a profiler has been on
+    Alteration("sys.meta_path", "line_memprof/import_hook.py"),
+    Alteration("os.register_at_fork", "line_memprof/api/profiler.py"),
+    Alteration("attachAllocatorTraceTracker", "csrc/probe/allocator_probe.cpp"),
+    Alteration("Allocator::allocate", "csrc/probe/pinned.h"),
+    Alteration("run_backward", "csrc/tracer/engine.h"),
+    Alteration("torch.OutOfMemoryError", "line_memprof/tracing/_raising.pxi"),
+    Alteration("sys.excepthook", "line_memprof/api/error_note.py"),
+    # Under `memprof`
+    Alteration("sys.excepthook", "line_memprof/cli/program.py"),
+    Alteration("sigaction", "csrc/session/signals.h"),
+    Alteration("sys.setswitchinterval", "line_memprof/session/interim.py"),
+    Alteration("PYTHONPATH", "line_memprof/inheritance.py"),
+    Alteration("builtins.profile", "line_memprof/session/session.py"),
+    Alteration("line_profiler.profile", "line_memprof/session/session.py"),
+    Alteration("register_optimizer_step_post_hook", "line_memprof/session/steps.py"),
+    Alteration("input_transformers_post", "line_memprof/magic.py"),
+    # In a dry run
+    Alteration("LD_PRELOAD", "line_memprof/dry_run/launch.py"),
+    Alteration("dispatchTable_", "csrc/dry_run/operators/hollow.cpp"),
+    Alteration("fallback", "csrc/dry_run/operators/small_ops.cpp"),
+    Alteration("HF_HUB_DISABLE_XET", "line_memprof/dry_run/hub.py"),
+    Alteration("WANDB_MODE", "line_memprof/dry_run/trackers.py"),
+    Alteration("_rendezvous_handlers", "line_memprof/dry_run/peers.py"),
+]
+
+# Under `memprof`: saving however the process ends, and knowing how it did
+EXIT_AT_ONCE = Patch("os", "_exit", "a process that ends by it saves no profile")
+EXIT = Patch("sys", "exit", "an error that the program prints itself may count as caught")
+SET_SIGNAL_HANDLER = Patch("signal", "signal", "a signal may end the process before the profile is saved")
+PROCESS_BOOTSTRAP = Patch(
+    "multiprocessing.process", "BaseProcess._bootstrap", "a child's fatal error may count as caught"
+)
+
+# In a dry run: several ranks
+REBUILD_BUCKETS = Patch(
+    "torch.distributed", "Reducer._rebuild_buckets", "DDP's peak in a dry run may differ from run to run"
+)
+_MAY_HANG = "a rank with --world-size may wait for ever for its peers"
+COLLECTIVES = {
+    name: Patch("torch.distributed.distributed_c10d", name, _MAY_HANG)
+    for name in (
+        *("_new_process_group_helper", "split_group", "broadcast"),
+        *("broadcast_object_list", "scatter_object_list", "recv_object_list"),
+    )
+}
+PIPELINE_VOTE = Patch("torch.distributed.pipelining.stage", "PipelineStage._warmup_forward_vote", _MAY_HANG)
+PIPELINE_RESULT = Patch("torch.distributed.pipelining.stage", "PipelineStage._warmup_backward_result", _MAY_HANG)
 
 # In a dry run: telling downloads from other requests
 _NO_DOWNLOADS = "its downloads are refused without --allow-network"

@@ -13,8 +13,10 @@ from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, build
 from line_memprof.sources.live import leaks
 
 IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
+os.environ.pop("HF_HUB_OFFLINE", None)  # tests serve hubs of their own, and skip what cannot be downloaded
+os.environ.pop("TRANSFORMERS_OFFLINE", None)
 os.environ["USE_HUB_KERNELS"] = "NO"  # else newer transformers download kernels for a checkpoint
-pytest.register_assert_rewrite("support", "reference", "reported", "browsing")
+pytest.register_assert_rewrite("support", "reference", "reported", "proving", "browsing")
 
 
 @pytest.hookimpl(tryfirst=True)

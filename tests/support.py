@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import warm
 
 from line_memprof import dry_run, load_stats
 from line_memprof.real_files import SCRATCH_VARIABLE
@@ -89,10 +90,18 @@ def write(path, source):
     return str(path)
 
 
-def python(*arguments, status=0, env=None, timeout=400, **options):
-    environment = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-    command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, timeout=timeout, **options)
+def python(*arguments, status=0, env=None, timeout=400, cold=False, **options):
+    words, folder = list(map(str, arguments)), options.get("cwd", os.getcwd())
+    # A real driver does not survive a fork, and some libraries start it as they are imported.
+    may_be_warm = dry_run.is_active() and not (cold or env or options.keys() - {"cwd"})
+    if may_be_warm and (modules := warm.modules_for(words, folder)):
+        result = warm.run(modules, words, folder, timeout)
+    else:
+        variables = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
+        command = [sys.executable, *words]
+        result = subprocess.run(
+            command, capture_output=True, encoding="utf-8", env=variables, timeout=timeout, **options
+        )
     assert status is None or result.returncode == status, result.stdout + result.stderr
     return result
 

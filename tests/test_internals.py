@@ -21,7 +21,9 @@ def test_the_part_is_there(name):
 
 
 @pytest.mark.parametrize(
-    "entry", known_code.SCOPES + known_code.ARGUMENTS + known_code.RESULTS, ids=lambda entry: entry[1]
+    "entry",
+    known_code.SCOPES + known_code.ARGUMENTS + known_code.RESULTS + known_code.CALLS,
+    ids=lambda entry: entry[1],
 )
 def test_the_known_function_is_there(entry):
     code = known_code.code_in(pytest.importorskip(entry[0]), entry[1])

@@ -102,7 +102,7 @@ def suite(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
     if request.param == "plain":
         return run(folder, SUITE, "--memprof")
-    recipe = ["-m", "line_memprof", "--dry-run", "-l"]
+    recipe = ["-m", "line_memprof", "--dry-run", "--keep", "out.xml", "-l"]
     return run(folder, SUITE, "--memprof", "-p", "xdist.plugin", "-n", "2", before=recipe, env=without_dry_run())
 
 

@@ -137,6 +137,7 @@ bool take_overhead(int device, Overhead overhead, size_t* taken) {
     std::fprintf(stderr,
                  "line_memprof: dry run: cuda:%d has no room for %s (about %zu MB, outside torch's allocator).\n",
                  device, cost.what, bytes / 1000000);
+    note_in_trial("no-room");
     return false;
   }
   overheads[device] += bytes;

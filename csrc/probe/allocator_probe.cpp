@@ -78,7 +78,6 @@ void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
 }
 
 int attach(void (*on_event)(const LmpEvent*)) noexcept try {
-  workspaces::find_makers();
   allocator::attachAllocatorTraceTracker([on_event](const auto& entry) { forward(entry, on_event); });
   return LMP_EVENTS;
 } catch (...) {
@@ -134,4 +133,4 @@ uint64_t nodes_recorded() noexcept { return at::sequence_number::peek(); }
 
 extern "C" __attribute__((visibility("default"))) const LmpProbe line_memprof_probe = {
     attach,         device_count,     read_totals, is_caching,     memory_fraction, enter_backward,
-    leave_backward, current_backward, thread_mode, nodes_recorded, pinned::watch};
+    leave_backward, current_backward, thread_mode, nodes_recorded, pinned::watch,   workspaces::find_makers};

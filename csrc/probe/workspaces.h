@@ -10,6 +10,8 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 namespace workspaces {
@@ -20,10 +22,19 @@ struct CodeRange {
 
 inline auto& makers = *new std::vector<CodeRange>;
 
-// Releases differ in which of these they have. With none, workspaces simply go unnamed.
-inline void find_makers() {
+// CUBLAS_WORKSPACE_CONFIG is a list of :KiB:count, whose sum takes the place of the usual size.
+inline size_t configured_size() {
+  const char* setting = std::getenv("CUBLAS_WORKSPACE_CONFIG");
+  size_t total = 0, kibibytes, count;
+  for (int length; setting && std::sscanf(setting, ":%zu:%zu%n", &kibibytes, &count, &length) == 2; setting += length)
+    total += 1024 * kibibytes * count;
+  return total;
+}
+
+// Releases differ in which of these functions they have. False if this one has none.
+inline bool find_makers() noexcept {
   void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
-  if (!library) return;
+  if (!library) return false;
   for (const char* name : {"_ZN2at4cuda24getCurrentCUDABlasHandleEv", "_ZN2at4cuda24getCurrentCUDABlasHandleEb",
                            "_ZN2at4cuda22getCUDABlasLtWorkspaceEv"}) {
     void* function = dlsym(library, name);
@@ -34,6 +45,7 @@ inline void find_makers() {
       makers.push_back({begin, begin + symbol->st_size});
     }
   }
+  return !makers.empty();
 }
 
 [[gnu::noinline]] inline bool is_on_stack() {
@@ -63,7 +75,9 @@ inline void find_makers() {
 
 inline bool is_being_made(size_t request) {
   constexpr size_t kOfLt = 1 << 20, kBeforeHopper = (8 << 20) + (128 << 10), kSinceHopper = 32 << 20;
-  return (request == kOfLt || request == kBeforeHopper || request == kSinceHopper) && is_on_stack();
+  static const size_t configured = configured_size();
+  const bool has_the_size = request == kOfLt || request == kBeforeHopper || request == kSinceHopper;
+  return (has_the_size || request == configured) && is_on_stack();
 }
 
 }  // namespace workspaces

@@ -12,7 +12,8 @@ from line_memprof.data.profile import key_of
 from line_memprof.data.recording import ROOT, DeviceHistory, Failure, Location, Moment, Recording, Traffic, with_callers
 
 
-def document(recording: Recording, findings: list[schema.WordedFinding]) -> schema.Document:
+def document(recording: Recording) -> schema.Document:
+    """Its findings are still to be added, since their remedies are chosen by what it holds."""
     # A profile's run comes early in its file, where session/outputs.py looks for it.
     opening = {"format": schema.FORMAT_NAME, "format_version": schema.FORMAT_VERSION}
     result = cast("schema.Document", opening | ({"run": recording.run} if recording.run else {}))
@@ -25,7 +26,11 @@ def document(recording: Recording, findings: list[schema.WordedFinding]) -> sche
     result["lines"] = _lines(recording)
     result["call_paths"] = _call_paths(recording)
     result["ooms"] = [_out_of_memory(recording, failure) for failure in recording.failures]
-    result["findings"] = [_with_source(recording, one) for one in findings]
+    result["findings"] = []
+    if recording.calls:
+        result["calls"] = [call.saved() for call in recording.calls]
+    if recording.options:
+        result["options"] = recording.options
     if recording.other_files:
         result["other_files"] = recording.other_files
     if recording.cells:
@@ -39,7 +44,7 @@ def document(recording: Recording, findings: list[schema.WordedFinding]) -> sche
     return result
 
 
-def _with_source(recording: Recording, finding: schema.WordedFinding) -> schema.WordedFinding:
+def with_source(recording: Recording, finding: schema.WordedFinding) -> schema.WordedFinding:
     edit = finding.get("edit")
     for location in recording.locations if edit else ():
         if edit and location.lineno == edit["lineno"] and location.place == edit:

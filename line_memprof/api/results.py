@@ -9,6 +9,7 @@ from typing import IO, Any
 
 # All that taking a profile needs is imported now. If a thread were importing it when another forked, the child would
 # wait for ever at its own import.
+from line_memprof import remedies
 from line_memprof.analysis import figures, findings
 from line_memprof.data import file, places, secrets
 from line_memprof.data.profile import ProfileData
@@ -69,7 +70,12 @@ class Profile(ProfileData):
 
 def analysed(recording: Recording) -> Profile:
     places.name_cells(recording.cells)  # findings are worded with them
-    return Profile(figures.document(recording, [worded(one) for one in findings.find_all(recording)]))
+    document = figures.document(recording)
+    ways = remedies.ways_in(remedies.Evidence(document))
+    for finding in findings.find_all(recording):
+        remedy = next((way.words for way in ways if way.cures(finding)), None)
+        document["findings"].append(figures.with_source(recording, worded(finding, remedy)))
+    return Profile(document)
 
 
 def load_stats(path: str | os.PathLike[str]) -> Profile:

@@ -12,14 +12,10 @@ def start() -> None:
 
     if dry_run.is_active():
         from line_memprof.dry_run import inside
-        from line_memprof.planning import events
 
         inside.install()
-        if events.FILE_VARIABLE in os.environ:
-            from line_memprof.planning import witness
-
-            witness.install()
     if RUN_VARIABLE in os.environ:
+        from line_memprof.session.decorator import profile
         from line_memprof.session.session import Session
 
-        Session.from_environment()
+        Session.from_environment(profile)

@@ -12,9 +12,11 @@ from collections.abc import Callable
 
 from line_memprof.cli import planning
 from line_memprof.cli.arguments import Parser, positive
+from line_memprof.editing.constant import Constant
 from line_memprof.planning import largest, needs, trial
-from line_memprof.planning.constant import Constant
 from line_memprof.planning.search import MOST_RUNS, Axis, Search
+from line_memprof.remedies import expandable_segments
+from line_memprof.sources.live.calls import process_options
 from line_memprof.terminal import Styled, Terminal
 
 _HOLE = "{}"
@@ -96,13 +98,15 @@ def _search(
         low, high = arguments.range or (1, _LARGEST_VALUE)
         axis = Axis.of_sizes(low, high, constant.usual if constant else None)
 
+    expandable = {expandable_segments.VARIABLE: expandable_segments.with_setting(process_options()["allocator"])}
+
     def run_with(value: int, is_limited: bool, is_expandable: bool) -> trial.Outcome:
         changed = dataclasses.replace(
             job,
             program=tuple(word.replace(_HOLE, str(value)) for word in job.program),
             machine=tuple(word.replace(_HOLE, str(value)) for word in job.machine),
             edits={os.path.realpath(main_file): constant.source_with(value)} if constant else {},
-            variables=trial.with_expandable_segments() if is_expandable else {},
+            variables=expandable if is_expandable else {},
         )
         return run(changed, f"{name} {value}{' and expandable segments' * is_expandable}, ", is_limited)
 

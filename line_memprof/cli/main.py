@@ -9,17 +9,14 @@ import sys
 
 from line_memprof.errors import MemprofError, say
 
-SUBCOMMANDS = ("view", "diff", "doctor")
-_LATER_SUBCOMMANDS = ("fit", "advise", "watch")  # a script of such a name ran before they existed, so it still does
+SUBCOMMANDS = ("fit", "advise", "watch", "view", "diff", "doctor")
 _PICKLE = b"\x80"  # how a snapshot begins
 _TAKE_A_VALUE = re.compile(r"-[a-z]*[ou]|--outfile|--output|--unit")
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
-    name, arguments = (
-        (arguments[0], arguments[1:]) if arguments and _is_subcommand(arguments[0]) else ("run", arguments)
-    )
+    name, arguments = (arguments[0], arguments[1:]) if arguments and arguments[0] in SUBCOMMANDS else ("run", arguments)
     if name == "run" and _names_profile(arguments):
         name = "view"
     command = importlib.import_module(f"line_memprof.cli.{name}")
@@ -30,11 +27,6 @@ def main(argv: list[str] | None = None) -> int:
         say(str(error))
         return 2
     return outcome() if callable(outcome) else outcome  # type: ignore[no-any-return]
-
-
-def _is_subcommand(word: str) -> bool:
-    is_script = os.path.isfile(word) or os.path.isfile(os.path.join(word, "__main__.py"))
-    return word in SUBCOMMANDS or (word in _LATER_SUBCOMMANDS and not is_script)
 
 
 def _names_profile(arguments: list[str]) -> bool:

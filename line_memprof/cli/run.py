@@ -24,6 +24,7 @@ from line_memprof.dry_run.guard import Guard, check_within_current_run
 from line_memprof.errors import MemprofError
 from line_memprof.inheritance import RUN_VARIABLE, reach_children
 from line_memprof.session import outputs, ranks
+from line_memprof.session.decorator import profile
 from line_memprof.session.session import Session
 from line_memprof.session.settings import Settings, default_output
 from line_memprof.tracing.code_objects import nested_code
@@ -208,7 +209,7 @@ def _run(program: Program, settings: Settings, setup: str | None) -> int:
     if setup:
         runpy.run_path(setup, run_name="__main__")
     reach_children(os.environ)
-    session = Session(settings)
+    session = Session(settings, profile)
     session.profiler.course.command, session.profiler.course.has_whole_command = program.command, True
 
     def watch_command(code: CodeType) -> None:
@@ -224,7 +225,7 @@ def _run(program: Program, settings: Settings, setup: str | None) -> int:
     try:
         program.run(watch_command)
     except SystemExit as ending:
-        session.profiler.note_ending(ending)
+        session.note_ending(ending)
         if ending.code or not session.has_unknown_target:
             raise
     except KeyboardInterrupt:

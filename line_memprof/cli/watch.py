@@ -13,7 +13,7 @@ from line_memprof.cli.arguments import Parser, positive
 from line_memprof.errors import MemprofError, say
 from line_memprof.terminal import Terminal
 from line_memprof.watching import screen
-from line_memprof.watching.job import Job
+from line_memprof.watching.job import WatchedJob
 from line_memprof.watching.process import SECONDS_TO_ANSWER, State
 
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
             raise MemprofError(f"No job can save to {path}. Give its output, such as train.py.memprof.")
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the request file is removed
         signal.signal(number, signal.default_int_handler)
-    with contextlib.closing(Job(arguments.paths)) as job:
+    with contextlib.closing(WatchedJob(arguments.paths)) as job:
         try:
             _wait_for_first_save(job, arguments.paths[0])
             _follow(job, arguments.interval, arguments.once)
@@ -56,7 +56,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _wait_for_first_save(job: Job, path: str) -> None:
+def _wait_for_first_save(job: WatchedJob, path: str) -> None:
     """A file that is there already may be an earlier run's, so the job gets a moment to replace it."""
     started, asked, has_said = time.monotonic(), -math.inf, False
     job.look()
@@ -81,7 +81,7 @@ def _wait_for_first_save(job: Job, path: str) -> None:
     time.sleep(_SECONDS_BETWEEN_FIRST_REQUESTS + _SECONDS_BETWEEN_LOOKS)  # for the other ranks
 
 
-def _follow(job: Job, interval: float | None, once: bool) -> None:
+def _follow(job: WatchedJob, interval: float | None, once: bool) -> None:
     asked, shown = time.monotonic(), -math.inf
     has_news = True
     last_states: dict[str, State] = {}
@@ -106,7 +106,7 @@ def _follow(job: Job, interval: float | None, once: bool) -> None:
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
-def _show(job: Job, states: dict[str, State], *, is_last: bool) -> None:
+def _show(job: WatchedJob, states: dict[str, State], *, is_last: bool) -> None:
     terminal = Terminal()
     with terminal.at_once(as_screen=terminal.can_redraw and not is_last):
         screen.write(job.processes, states, terminal)

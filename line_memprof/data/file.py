@@ -10,7 +10,6 @@ from typing import IO, cast
 from line_memprof.atomic import write_atomically
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import FORMAT_NAME, FORMAT_VERSION, Document
-from line_memprof.data.validation import is_sound
 from line_memprof.errors import ProfileFileError
 
 LARGEST_FILE = 256 * 10**6
@@ -42,6 +41,8 @@ def is_too_dense(containers: int, size: int) -> bool:
 
 
 def read(stream: IO[bytes], path: str | os.PathLike[str]) -> Document:
+    from line_memprof.data.validation import is_sound  # so that a program which only saves does not import msgspec
+
     content = stream.read(LARGEST_FILE + 1)
     remedy = "Profile less code, with -p or -l."
     if len(content) > LARGEST_FILE:

@@ -1,4 +1,4 @@
-"""What the analysis concludes, as data. reports/findings.py puts it into words."""
+"""What the analysis concludes, as data. reports/findings.py puts it into words, and remedies/ says what to do."""
 
 from __future__ import annotations
 
@@ -7,63 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from line_memprof.data.blocks import Blocks, Origin
-from line_memprof.data.recording import Keeper
+from line_memprof.data.recording import Grip, Keeper
 from line_memprof.data.schema import Place
-
-
-class Remedy(enum.Enum):
-    # Growth
-    KEEP_LESS = enum.auto()
-    KEEP_COPIES = enum.auto()
-    JOIN_ON_HOST = enum.auto()
-    CLONE_VIEW = enum.auto()
-    DETACH = enum.auto()
-    KEEP_MESSAGE = enum.auto()
-    BREAK_CYCLE = enum.auto()
-    REMOVE_HOOK = enum.auto()
-    BOUND_CACHE = enum.auto()
-    CLEAR_GRAD = enum.auto()
-    # Blocks that nothing needs
-    NO_GRAD = enum.auto()
-    LOAD_ON_HOST = enum.auto()
-    KEEP_ON_HOST = enum.auto()
-    DELETE = enum.auto()
-    ZERO_GRAD_EARLIER = enum.auto()
-    ZERO_GRAD_LIGHTNING = enum.auto()
-    SET_DEVICE = enum.auto()
-    CAST_DOWN = enum.auto()
-    KEEP_NARROW = enum.auto()
-    # What the peak is mostly made of
-    CHECKPOINT = enum.auto()
-    CHECKPOINT_TRANSFORMERS = enum.auto()
-    CHECKPOINT_DIFFUSERS = enum.auto()
-    CHECKPOINT_TRAINER = enum.auto()
-    SDPA = enum.auto()
-    SDPA_TRANSFORMERS = enum.auto()
-    CHUNK_LOSS = enum.auto()
-    CHUNK_LOSS_TRAINER = enum.auto()
-    FUSE_OPTIMIZER = enum.auto()
-    FUSE_OPTIMIZER_TRAINER = enum.auto()
-    # Known blocks
-    BUCKET_VIEWS = enum.auto()
-    EVALUATE_ON_HOST = enum.auto()
-    REUSE_STREAMS = enum.auto()
-    LIMIT_CUDNN = enum.auto()
-    SHRINK_CACHE = enum.auto()
-    NO_CACHE = enum.auto()
-    NARROW_WEIGHTS = enum.auto()
-    WRAP_LAYERS = enum.auto()
-    SYNC_GRADIENTS = enum.auto()
-    TUNE_AHEAD = enum.auto()
-    # The reserve
-    ALLOCATE_EARLIER = enum.auto()
-    EXPAND_SEGMENTS = enum.auto()
-    SHARE_POOL = enum.auto()
-    SAME_STREAM = enum.auto()
-    # Outside the allocator
-    SET_DEVICE_FIRST = enum.auto()
-    PIN_WHOLE_POWERS = enum.auto()
-    LIMIT_ROUNDING = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,27 +18,40 @@ class Finding:
     edit: Place | None  # the line of the user's own code to change
     device: str
     bytes: int
-    remedy: Remedy
     is_mistake: bool = True  # False of a cost that a healthy program may have
 
+    @property
+    def cause(self) -> object:
+        """What tells apart two findings of one kind on the same line."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
-class Growth(Finding):
-    kind = "growth"
-    bytes_per_pass: int
+class Pileup(Finding):
+    """What each pass of a loop makes is kept."""
+
     passes: int
-    caller: Place | None  # if the line is a library's or a tiny helper's
-    other_lines: int  # that grow for the same reason, and are counted in
+    held_by: Grip
     keeper: Keeper | None
 
+    @property
+    def cause(self) -> object:
+        return self.held_by
+
 
 @dataclass(frozen=True, kw_only=True)
-class Accumulation(Finding):
+class Growth(Pileup):
+    kind = "growth"
+    bytes_per_pass: int
+    caller: Place | None  # if the line is a library's or a tiny helper's
+    other_lines: int  # that grow for the same reason, and are counted in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accumulation(Pileup):
     """Like growth, but it is released again and again."""
 
     kind = "accumulation"
-    passes: int
-    keeper: Keeper | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,11 +75,16 @@ class Idle(Finding):
 
     what: What
 
+    @property
+    def cause(self) -> object:
+        return self.what
+
 
 @dataclass(frozen=True, kw_only=True)
 class WrongDevice(Finding):
     kind = "wrong_device"
     works_on: str
+    is_loaded: bool = False  # the blocks are from a checkpoint
     has_only_context: bool = False
 
 
@@ -141,12 +104,16 @@ class Bulk(Finding):
     is_mistake: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
 class Activations(Bulk):
     kind = "activations"
+    in_library: bool  # the blocks that saved them are a library's
 
 
+@dataclass(frozen=True, kw_only=True)
 class AttentionScores(Bulk):
     kind = "attention"
+    in_transformers: bool
 
 
 class Logits(Bulk):
@@ -162,14 +129,30 @@ class KnownBlock(Bulk):
     kind = "known_block"
     origin: Origin
     count: int
+    is_training: bool
+
+    @property
+    def cause(self) -> object:
+        return self.origin
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reserve(Finding):
     kind = "reserve"
+
+    class Where(enum.Enum):
+        POOLS = enum.auto()
+        STREAMS = enum.auto()
+        OUTGROWN = enum.auto()  # in segments that later requests did not fit
+
+    where: Where
     reserved: int
     peak: int
-    count: int  # of pools, streams or segments, as the remedy says
+    count: int  # of pools, streams or segments
+
+    @property
+    def cause(self) -> object:
+        return self.where
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,3 +178,7 @@ class Upcast(Finding):
     is_of_weights: bool
     largest: Blocks
     share_of_peak: float
+
+    @property
+    def cause(self) -> object:
+        return self.is_of_weights

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from typing import Any
 
 from line_memprof.data.blocks import Census, Graphs, Origin, Segments
+from line_memprof.data.calls import Call
 from line_memprof.data.profile import key_of
 from line_memprof.data.schema import Footprint, Function, Module, Place, Run, Tensor
 
@@ -195,6 +197,10 @@ class Grip(enum.Enum):
     CACHED_FUNCTION = enum.auto()
     CYCLE = enum.auto()
     SEARCH_FAILED = enum.auto()
+    # These three are concluded by the analysis, and are no search's answer.
+    GRADIENT_CYCLE = enum.auto()  # a backward pass with create_graph=True ties a tensor and its .grad to each other
+    OWN_RESULT = enum.auto()  # each pass joins something to the last one's result
+    NOT_FOUND = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,7 +230,8 @@ class Recording:
     is_whole_program: bool = False  # so what has not happened by its end never will
     is_one_of_several: bool = False  # a rank, or a child process
     pinned: list[PinnedHost] | None = None
-    can_limit_rounding: bool = False  # this torch has an option for that of pinned memory
+    calls: list[Call] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # those of the whole process
     peak_rss: int | None = None
     modules: list[Module] | None = None
     run: Run | None = None

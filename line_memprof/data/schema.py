@@ -5,7 +5,7 @@ A `total=False` base class holds the keys that may be absent. Most of them come 
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 FORMAT_NAME = "line_memprof"
 FORMAT_VERSION = 1
@@ -232,6 +232,7 @@ class WordedFinding(Place, _FindingDetail):
 class _CardDetail(TypedDict, total=False):
     options: list[str]  # that give a dry run such a card
     uuid: str
+    capability: list[int]
 
 
 class CardDetails(_CardDetail):
@@ -283,7 +284,24 @@ class Host(TypedDict):
     pinned_requested: int | None  # what had been asked for then
 
 
+class SavedSite(TypedDict):
+    file: str
+    lineno: int
+    call_end: list[int] | None
+
+
+class SavedCall(TypedDict):
+    """See data/calls.py."""
+
+    what: str
+    stack: list[SavedSite]
+    is_direct: bool
+    options: dict[str, Any]
+
+
 class _DocumentDetail(TypedDict, total=False):
+    calls: list[SavedCall]
+    options: dict[str, Any]  # those of the whole process, as the profile was taken
     cells: dict[str, str]  # a notebook's name for each file that is one of its cells, such as `In[5]`
     other_files: dict[str, list[str]]  # the program's own that ran, and that `functions` does not hold whole
     host: Host

@@ -28,7 +28,7 @@ def install() -> None:
         return get_data(loader, path)
 
     def write(set_data: Callable[..., None], loader: object, path: Any, *args: Any, **kwargs: Any) -> None:
-        # The program's own gets none. It would only be counted among the files that were held back.
+        # The program's own gets none: a trial's edited source can have the same size and time as another's.
         if is_librarys_bytecode(path):
             set_data(loader, cache + path, *args, **kwargs)
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from line_memprof import internals
+from line_memprof import internals, patches
 from line_memprof.import_hook import when_imported
 
 _MOST_WAITS = 8  # a model with unused parameters never rebuilds its buckets
@@ -24,16 +25,15 @@ def install() -> None:
 def _wait_before_rebuilding(distributed: ModuleType) -> None:
     if not distributed.is_available():
         return
-    rebuild, wait = internals.REBUILD_BUCKETS.require(), internals.WAIT_FOR_COLLECTIVES.require()
-    if rebuild is None or wait is None:
+    if (wait := internals.WAIT_FOR_COLLECTIVES.require()) is None:
         return
     waits: Counter[int] = Counter()  # by a reducer's id
 
-    def rebuild_after_waiting(reducer: Any) -> Any:
+    def rebuild_after_waiting(rebuild: Callable[[Any], Any], reducer: Any) -> Any:
         if waits[id(reducer)] < _MOST_WAITS and distributed.is_initialized():
             waits[id(reducer)] += 1
             with contextlib.suppress(RuntimeError):  # other backends have no watchdog
                 wait(distributed.group.WORLD)
         return rebuild(reducer)
 
-    setattr(distributed.Reducer, rebuild.__name__, rebuild_after_waiting)
+    patches.REBUILD_BUCKETS.wrap_in(rebuild_after_waiting, distributed)

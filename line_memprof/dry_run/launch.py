@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from line_memprof import real_files
-from line_memprof.dry_run import CARD_VARIABLE, NETWORK_VARIABLE, bytecode, guard, janitor, scratch, trackers
+from line_memprof.dry_run import CARD_VARIABLE, NETWORK_VARIABLE, bytecode, guard, janitor, mishaps, scratch, trackers
 from line_memprof.dry_run.cards import H100, Card
 from line_memprof.inheritance import reach_children
 from line_memprof.native.build import Library, build, cache_folder
@@ -90,6 +90,7 @@ def _begin_run(variables: dict[str, str], wanted: guard.Guard) -> dict[str, str]
     added = {variable: str(caches / name) for variable, name in _COMPILER_CACHES.items()}
     added[bytecode.CACHE_VARIABLE] = str(_own_cache() / "bytecode")
     added |= {NETWORK_VARIABLE: "1"} if wanted.allows_network else trackers.VARIABLES
+    added |= {mishaps.TRIAL_VARIABLE: str(wanted.trial)} if wanted.trial else {}
     inherited = {name: variables[name] for name in _INHERITED if name in variables} | added
     searches = {name: variables[name].partition(os.pathsep)[0] for name in _SEARCHES}
     folder = guard.begin(wanted, _own_cache(), inherited, searches)

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
-from line_memprof import internals, origins
+from line_memprof import internals, origins, patches
 from line_memprof.dry_run import PEERS_VARIABLE
 from line_memprof.errors import MemprofError
 from line_memprof.import_hook import when_imported
@@ -76,34 +76,33 @@ def _stand_in(c10d: ModuleType) -> None:
         "recv_object_list": _refuse_receiving,
     }
     for name, check in checks.items():
-        if hasattr(c10d, name):
-            setattr(c10d, name, _preceded_by(functools.partial(check, c10d), getattr(c10d, name)))
+        patches.COLLECTIVES[name].wrap_in(functools.partial(_checked, functools.partial(check, c10d)), c10d)
 
 
 def _vote_alone(module: ModuleType) -> None:
-    """In newer releases a pipeline's stages vote on whether all know their shapes. Copies vote alike."""
-    stage = module.PipelineStage
-    if not hasattr(stage, internals.PIPELINE_VOTE):
+    """In newer releases a pipeline's stages vote on whether all know their shapes.
+
+    All ranks are copies of this one, so they give the same vote.
+    """
+    if not hasattr(module.PipelineStage, patches.PIPELINE_VOTE.attributes.partition(".")[2]):
         return
 
-    def vote(self: Any, has_backward: bool, *_: object, **__: object) -> Any:
-        knows_shapes = not module.InferenceMode.needs_dynamic(getattr(self, internals.PIPELINE_SHAPES), has_backward)
+    def vote(real_vote: object, stage: Any, has_backward: bool, *_: object, **__: object) -> Any:
+        knows_shapes = not module.InferenceMode.needs_dynamic(getattr(stage, internals.PIPELINE_SHAPES), has_backward)
         votes[:] = [sys.modules["torch"].tensor([int(knows_shapes)])]
         return votes[0]
 
     votes: list[Any] = []
-    setattr(stage, internals.PIPELINE_VOTE, vote)
-    setattr(stage, internals.PIPELINE_RESULT, lambda *_, **__: votes[0])
+    patches.PIPELINE_VOTE.wrap_in(vote, module)
+    patches.PIPELINE_RESULT.wrap_in(lambda *_, **__: votes[0], module)
 
 
-def _preceded_by(check: Callable[[dict[str, Any]], None], function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(function).bind(*args, **kwargs)
-        check(call.arguments)
-        return function(*call.args, **call.kwargs)
-
-    return checked
+def _checked(
+    check: Callable[[dict[str, Any]], None], function: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    call = inspect.signature(function).bind(*args, **kwargs)
+    check(call.arguments)
+    return function(*call.args, **call.kwargs)
 
 
 def _meet(c10d: ModuleType, url: str, **_: object) -> Iterator[tuple[Any, int, int]]:
@@ -181,7 +180,8 @@ def _sender(c10d: ModuleType, arguments: dict[str, Any]) -> int | None:
 
 
 def _is_users_call() -> bool:
-    return not origins.is_library(os.path.realpath(sys._getframe(3).f_code.co_filename))  # past a check and its wrapper
+    caller = sys._getframe(4)  # past a check, `_checked` and the patch's wrapper
+    return not origins.is_library(os.path.realpath(caller.f_code.co_filename))
 
 
 def _doubt_broadcast(c10d: ModuleType, arguments: dict[str, Any]) -> None:

@@ -69,7 +69,7 @@ def build(library: Library) -> Path:
             if not _is_sound(target):
                 say(f"compiling {library.title} for torch {torch.version} (once; it is cached in {cache_folder()})")
                 _compile(library, torch, compiler, target)
-                make_real([target, target.with_name("sha256")], may_replace=True)
+                make_real(sorted(target.parent.iterdir()), may_replace=True)
     except OSError as error:
         raise MemprofError(
             f"Cannot build {library.title} in {cache_folder()}: {error.strerror}. "
@@ -83,8 +83,11 @@ def _fingerprint(library: Library, torch: Torch, compiler: list[str]) -> str:
     for binary in (torch.allocator_library, Path(compiler[0])):
         status = binary.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
-    family = SOURCE_FOLDER / Path(library.patterns[0]).parts[0]
-    for source in sorted({*library.sources, *SOURCE_FOLDER.glob("*.h"), *family.rglob("*.h")}):
+    # A source includes headers from its own folder and from those above it.
+    folders = {
+        folder for source in library.sources for folder in source.parents if folder.is_relative_to(SOURCE_FOLDER)
+    }
+    for source in sorted({*library.sources, *(header for folder in folders for header in folder.glob("*.h"))}):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -9,7 +9,7 @@ from line_memprof.data.places import short_path, short_place
 from line_memprof.planning import curve
 from line_memprof.planning.needs import LOWER_BOUND, Answer, card_text, headroom_text
 from line_memprof.planning.search import Search, Trial
-from line_memprof.planning.trial import ALLOCATOR_SETTINGS, EXPANDABLE
+from line_memprof.remedies.expandable_segments import SETTING, VARIABLE
 from line_memprof.sizes import readable
 
 _NOTABLE_FALL = 0.99
@@ -32,12 +32,12 @@ def answer(search: Search, name: str) -> Answer:
     if expanded and expanded.outcome.is_complete:
         limit = abs(search.most_conceivable)
         further = f", and perhaps as far as {limit}" * (limit != expanded.value)
-        sentences.append(f"With {ALLOCATOR_SETTINGS}={EXPANDABLE}, {expanded.value} runs too{further}.")
+        sentences.append(f"With {VARIABLE}={SETTING}, {expanded.value} runs too{further}.")
     elif failed and (expanded or failed.position > search.most_conceivable):
         sentences.append(f"expandable_segments would not make {failed.value} run.")
     elif failed:
         limit = abs(search.most_conceivable)
-        sentences.append(f"No run was left to try {ALLOCATOR_SETTINGS}={EXPANDABLE}, which may allow up to {limit}.")
+        sentences.append(f"No run was left to try {VARIABLE}={SETTING}, which may allow up to {limit}.")
     failure = failed and failed.outcome.failure
     document = {
         "answer": best.value if best else None,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import os
 import signal
 import subprocess
@@ -17,29 +16,17 @@ from pathlib import Path
 from line_memprof.api.results import Profile, load_stats
 from line_memprof.data.schema import Device, OutOfMemory
 from line_memprof.data.secrets import Hider
-from line_memprof.dry_run import cards, launch, scratch
+from line_memprof.dry_run import cards, launch, mishaps, scratch
+from line_memprof.dry_run.mishaps import Mishaps
 from line_memprof.errors import MemprofError
-from line_memprof.planning import events
-from line_memprof.planning.events import Event
 from line_memprof.sources.live.caveats import refusal_notice
 from line_memprof.terminal import Terminal
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
-EXPANDABLE = "expandable_segments:True"
-ALLOCATOR_SETTINGS = "PYTORCH_CUDA_ALLOC_CONF"
-_NO_ROOM = "has no room for"  # how csrc/dry_run/usage.cpp reports that a library's own memory did not fit
 _LOG_LINES, _LOG_BYTES = 15, 2**16
 
 _running: set[int] = set()
 _stopping = threading.Event()
-
-
-class Witness(enum.Enum):
-    """How much witness.py writes down."""
-
-    ABSENT = enum.auto()
-    STEPS = enum.auto()
-    CLOSE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -56,19 +43,19 @@ class Job:
 class Outcome:
     profiles: list[Profile]  # one for each process that used a GPU
     status: int
-    log: str  # the end of what it printed
-    events: list[Event] = field(default_factory=list)
+    mishaps: Mishaps = field(default_factory=Mishaps)
+    log: str = ""  # the end of what it printed. It is only ever shown
 
     @property
     def failure(self) -> OutOfMemory | None:
         """Also one that the program caught: a job that skips the batches which are too large does not fit."""
-        errors = [error for one in self.profiles for error in one.document["ooms"]]
+        errors = [error for profile in self.profiles for error in profile.document["ooms"]]
         return max(errors, key=lambda error: bool(error["fatal"]), default=None)
 
     @property
     def ran_out(self) -> bool:
-        endings = {one.document["run"]["ending"] for one in self.profiles}
-        return self.failure is not None or "out_of_memory" in endings or (self.status != 0 and _NO_ROOM in self.log)
+        endings = {profile.document["run"]["ending"] for profile in self.profiles}
+        return self.failure is not None or "out_of_memory" in endings or (self.status != 0 and self.mishaps.lacked_room)
 
     @property
     def error(self) -> str | None:
@@ -76,9 +63,8 @@ class Outcome:
         if self.ran_out:
             return None
         if self.status:
-            lines = [line for line in self.log.splitlines() if "Error" in line or "Exception" in line]
-            return (lines or self.log.splitlines() or [f"it ended with status {self.status}"])[-1].strip()[:400]
-        return None if self._devices else "it used no GPU memory that can be measured"
+            return self.mishaps.error_text or f"it ended with status {self.status}"
+        return None if self._devices else self.mishaps.error_text or "it used no GPU memory that can be measured"
 
     @property
     def is_complete(self) -> bool:
@@ -86,7 +72,7 @@ class Outcome:
 
     @property
     def _devices(self) -> list[tuple[Profile, Device]]:
-        pairs = ((one, device) for one in self.profiles for device in one.document["devices"].values())
+        pairs = ((profile, device) for profile in self.profiles for device in profile.document["devices"].values())
         return [pair for pair in pairs if pair[1]["peak"] is not None]
 
     @property
@@ -110,21 +96,23 @@ class Outcome:
     def outside(self) -> int:
         """All that a card holds beside one process's allocator, which includes the job's other processes."""
         footprints = [device["footprint"] for _, device in self._devices if "footprint" in device]
-        return max((one["outside"] + (one.get("others") or 0) for one in footprints), default=0)
+        return max((footprint["outside"] + (footprint.get("others") or 0) for footprint in footprints), default=0)
 
     def room_on(self, card: cards.Card) -> int:
         """What torch's allocator may take of that card. The program may have limited itself to a share of it."""
         footprints = [device["footprint"] for _, device in self._devices if "footprint" in device]
-        share = min((one["limit"] / one["capacity"] for one in footprints if "limit" in one), default=1)
+        share = min(
+            (footprint["limit"] / footprint["capacity"] for footprint in footprints if "limit" in footprint), default=1
+        )
         return min(card.capacity - min(self.outside, card.capacity // 2), int(share * card.capacity))
 
     @property
     def is_lower_bound(self) -> bool:
-        return any(one.document.get("lower_bound") for one in self.profiles)
+        return any(profile.document.get("lower_bound") for profile in self.profiles)
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(warning for one in self.profiles for warning in one.warnings))
+        return list(dict.fromkeys(warning for profile in self.profiles for warning in profile.warnings))
 
     def require_complete(self) -> Outcome:
         """For a run with no limit on memory."""
@@ -133,13 +121,13 @@ class Outcome:
         if self.error:
             for line in self.log.splitlines() if self.status else ():
                 Terminal(sys.stderr).line("  | ", line)
-            refused = {address for one in self.profiles for address in one.document["run"].get("refused", ())}
+            refused = {address for profile in self.profiles for address in profile.document["run"].get("refused", ())}
             remedy = refusal_notice(sorted(refused)) if refused else "See why with `memprof --dry-run`."
             raise MemprofError(f"The job failed, and not for lack of memory: {self.error.rstrip('.')}. {remedy}")
         return self
 
 
-def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Outcome:
+def run(job: Job, *, is_limited: bool) -> Outcome:
     capacity = job.card.capacity if is_limited else NO_LIMIT
     # By the name, the trial's janitor knows whom it serves, and ends the trial if this process is killed.
     prefix = f"{scratch.TRIAL_PREFIX}{scratch.identity_of(os.getpid())}-"
@@ -151,24 +139,18 @@ def run(job: Job, *, is_limited: bool, witness: Witness = Witness.ABSENT) -> Out
             stand_in.write_bytes(content)
         options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(capacity), *job.machine]
         options += ["--steps", str(job.steps), "-q", "-o", str(folder / "trial.memprof"), "--trial", str(folder)]
-        variables = dict(job.variables)
-        if witness is not Witness.ABSENT:
-            variables[events.FILE_VARIABLE] = str(folder / "events")
-        if witness is Witness.CLOSE:
-            variables[events.CLOSELY_VARIABLE] = "1"
         with open(folder / "log", "w+b") as log:
             status = _run_to_end(
                 [sys.executable, "-m", "line_memprof", *options, *job.program],
-                variables,
+                job.variables,
                 log.fileno(),
             )
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             lines = log.read().decode(errors="replace").splitlines()
-        kept = [line for line in lines[:-_LOG_LINES] if _NO_ROOM in line or "Error:" in line][-1:] + lines[-_LOG_LINES:]
         profiles = [load_stats(path) for path in sorted(folder.glob("*.memprof"))]
         hider = Hider(job.program)  # a traceback quotes source, and many programs print their settings
-        log_end = hider.in_text("\n".join(hider.in_source([line])[0] for line in kept))
-        return Outcome(profiles, status, log_end, events.read(folder / "events"))
+        log_end = hider.in_text("\n".join(hider.in_source([line])[0] for line in lines[-_LOG_LINES:]))
+        return Outcome(profiles, status, mishaps.read(folder, hider), log_end)
 
 
 def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> int:
@@ -200,8 +182,3 @@ def stop_all() -> None:
 def _kill(group: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(group, signal.SIGKILL)
-
-
-def with_expandable_segments() -> dict[str, str]:
-    settings = os.environ.get(ALLOCATOR_SETTINGS) or os.environ.get("PYTORCH_ALLOC_CONF")
-    return {ALLOCATOR_SETTINGS: ",".join(filter(None, (settings, EXPANDABLE)))}

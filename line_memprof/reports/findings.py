@@ -6,11 +6,10 @@ from functools import singledispatch
 
 from line_memprof.data import findings as found
 from line_memprof.data.blocks import KNOWN_NAMES, Origin
-from line_memprof.data.findings import Cycle, Finding, Fragmentation, Growth, Idle, Remedy, Upcast
+from line_memprof.data.findings import Cycle, Finding, Fragmentation, Growth, Idle, Reserve, Upcast
 from line_memprof.data.places import short_place
 from line_memprof.data.recording import Grip, Keeper
 from line_memprof.data.schema import WordedFinding
-from line_memprof.reports.remedies import REMEDIES
 from line_memprof.sizes import readable
 
 _HELD_BY = {
@@ -49,14 +48,15 @@ _BULK = {
     found.OptimizerScratch: "Without the scratch of the optimizer's step, the peak would be lower by",
 }
 _RESERVE = {
-    Remedy.SHARE_POOL: "{count} private pools, as each CUDA graph gets by default, cannot share their memory.",
-    Remedy.SAME_STREAM: "What a side stream has freed is cached for that stream alone, so other work reserves its own.",
-    Remedy.EXPAND_SEGMENTS: "Much is in segments that later requests did not fit, most of all from this line.",
+    Reserve.Where.POOLS: "{count} private pools, as each CUDA graph gets by default, cannot share their memory.",
+    Reserve.Where.STREAMS: "What a side stream has freed is cached for that stream alone, so other work reserves "
+    "its own.",
+    Reserve.Where.OUTGROWN: "Much is in segments that later requests did not fit, most of all from this line.",
 }
 
 
-def worded(finding: Finding) -> WordedFinding:
-    """The message has the cause and then the remedy, so that it can stand alone."""
+def worded(finding: Finding, remedy: str | None) -> WordedFinding:
+    """The message has the cause and then the remedy, if any applies, so that it can stand alone."""
     result: WordedFinding = {
         "kind": KNOWN_NAMES[finding.origin] if isinstance(finding, found.KnownBlock) else finding.kind,
         "file": finding.place["file"],
@@ -64,8 +64,8 @@ def worded(finding: Finding) -> WordedFinding:
         "lineno": finding.place["lineno"],
         "device": finding.device,
         "bytes": finding.bytes,
-        "message": f"{_cause(finding)} {REMEDIES[finding.remedy]}",
-        "remedy": REMEDIES[finding.remedy],
+        "message": " ".join(filter(None, (_cause(finding), remedy))),
+        "remedy": remedy or "",
         "edit": finding.edit,
         "is_mistake": finding.is_mistake,
     }
@@ -92,7 +92,7 @@ def _growth(finding: Growth) -> str:
     whose = f"The live bytes of this line and {others} other{'s' * (others > 1)}" if others else "Its live bytes"
     where = f", when called from {short_place(finding.caller)}" if finding.caller else ""
     cause = f"{whose} grow by {readable(finding.bytes_per_pass)} a pass, over {finding.passes} passes{where}."
-    if finding.remedy is Remedy.CLEAR_GRAD:
+    if finding.held_by is Grip.GRADIENT_CYCLE:
         cause += " Each pass runs a backward pass with create_graph=True, which ties a tensor's .grad to it in a cycle."
     return cause + _held_by(finding.keeper)
 
@@ -140,7 +140,7 @@ def _bulk(finding: found.Bulk) -> str:
 
 @_cause.register
 def _reserve(finding: found.Reserve) -> str:
-    cause = _RESERVE[finding.remedy].format(count=finding.count)
+    cause = _RESERVE[finding.where].format(count=finding.count)
     return f"{readable(finding.reserved)} is reserved for a peak of {readable(finding.peak)}. {cause}"
 
 

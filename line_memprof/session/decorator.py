@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cached_property
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from line_memprof.inheritance import RUN_VARIABLE
@@ -23,7 +23,7 @@ def _session() -> Session | None:
         return None
     from line_memprof.session.session import Session
 
-    return Session.current or Session.from_environment()
+    return Session.current or Session.from_environment(profile)
 
 
 class Marker:
@@ -107,18 +107,3 @@ class Marker:
 
 
 profile = Marker()
-
-
-def follow_line_profilers_marks(module: ModuleType) -> None:
-    """Has line_profiler's own `@profile` mark a function for us too, and otherwise do what it would."""
-    theirs = getattr(module, "profile", None)  # new in 4.1
-    if theirs is None:
-        return
-
-    class MarksForBoth(type(theirs)):  # type: ignore[misc]
-        def __call__(self, func: T) -> T:
-            result: T = super().__call__(func)  # first, since it may give the function other code
-            profile(func)
-            return result
-
-    theirs.__class__ = MarksForBoth

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import os
 import signal
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NoReturn
 
-from line_memprof import internals
-from line_memprof.import_hook import when_imported
+from line_memprof import patches
 from line_memprof.session import _signals
 
 # Those that end a process by default and come from outside it. A crash cannot wait for Python to save.
@@ -30,59 +26,49 @@ class Endings:
     def __init__(self, before_ending: Callable[[], None], on_error: Callable[[BaseException | None], object]) -> None:
         self._before_ending, self._on_error = before_ending, on_error
         self._intercepting = False
-        real_exit_at_once, real_exit, real_signal = os._exit, sys.exit, signal.signal
+        patches.EXIT_AT_ONCE.wrap(self._exit_after_saving)
+        patches.EXIT.wrap(self._exit_noting_error)
+        patches.SET_SIGNAL_HANDLER.wrap(self._set_handler)
+        patches.PROCESS_BOOTSTRAP.wrap(self._bootstrap_noting_error)
 
-        @functools.wraps(real_exit_at_once)
-        def exit_after_saving(status: int) -> NoReturn:
-            try:
-                self._note_status(status)
-                before_ending()
-            finally:
-                real_exit_at_once(status)
-
-        @functools.wraps(real_exit)
-        def exit_noting_error(status: Any = None, /) -> NoReturn:
+    def _exit_after_saving(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
+        try:
             self._note_status(status)
-            real_exit(status)
+            self._before_ending()
+        finally:
+            exit_at_once(status)
 
-        @functools.wraps(real_signal)
-        def set_handler(signalnum: int, handler: Any) -> Any:
-            previous = real_signal(signalnum, handler)
-            if signalnum in _FATAL and self._intercepting:  # a handler often restores the default, to raise it again
-                _signals.intercept(signalnum)
-            return previous
+    def _exit_noting_error(self, real_exit: Callable[[Any], NoReturn], status: Any = None, /) -> NoReturn:
+        self._note_status(status)
+        real_exit(status)
 
-        os._exit, sys.exit, signal.signal = exit_after_saving, exit_noting_error, set_handler
-        when_imported("multiprocessing.process", self._watch_child_processes)
+    def _set_handler(self, real_signal: Callable[..., Any], signalnum: int, handler: Any) -> Any:
+        previous = real_signal(signalnum, handler)
+        if signalnum in _FATAL and self._intercepting:  # a handler often restores the default, to raise it again
+            _signals.intercept(signalnum)
+        return previous
 
     def _note_status(self, status: object) -> None:
         """torch's `spawn` and Hydra print an error themselves, and then exit from inside the `except` block."""
         if status:
             self._on_error(sys.exc_info()[1])
 
-    def _watch_child_processes(self, module: ModuleType) -> None:
+    def _bootstrap_noting_error(self, bootstrap: Callable[..., Any], process: Any, *args: Any, **kwargs: Any) -> Any:
         """multiprocessing catches whatever leaves `Process.run`, prints it, and exits with status 1."""
-        if (bootstrap := internals.PROCESS_BOOTSTRAP.require()) is None:
-            return
+        real_run = process.run
 
-        @functools.wraps(bootstrap)
-        def bootstrap_noting_error(process: Any, *args: Any, **kwargs: Any) -> Any:
-            real_run = process.run
+        def run() -> None:
+            del process.run
+            try:
+                real_run()
+            except BaseException as error:
+                if not isinstance(error, SystemExit) or error.code:
+                    self._on_error(error)
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # hides this frame
+                raise
 
-            def run() -> None:
-                del process.run
-                try:
-                    real_run()
-                except BaseException as error:
-                    if not isinstance(error, SystemExit) or error.code:
-                        self._on_error(error)
-                    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # hides this frame
-                    raise
-
-            process.run = run
-            return bootstrap(process, *args, **kwargs)
-
-        setattr(module.BaseProcess, bootstrap.__name__, bootstrap_noting_error)
+        process.run = run
+        return bootstrap(process, *args, **kwargs)
 
     def intercept_signals(self) -> None:
         with contextlib.suppress(ValueError):  # only the main thread may set a handler

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import math
 import os
 import sys
@@ -14,8 +13,7 @@ from line_memprof.session import _signals, outputs
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SWITCH_INTERVAL = 0.00005
-_UNREACHABLE_THRESHOLD = 2**30
-_restorers: list[Callable[[], None]] = []  # of the settings that saves have changed for now
+_restorers: list[Callable[[], None]] = []  # one for each save that is under way
 
 
 class InterimSaves:
@@ -41,16 +39,13 @@ class InterimSaves:
 
 @contextmanager
 def giving_way() -> Iterator[None]:
-    """Keeps a save from stalling the program. A setting that the program changes meanwhile stays as it set it.
+    """Keeps a save from stalling the program. If the program sets the switch interval meanwhile, its value stays.
 
-    Each of torch's operators lets go of the GIL, and would then wait 5 ms to get it back from us. And the objects that
-    we make would set off the cycle collector, which stops a large program for hundreds of milliseconds.
+    Each of torch's operators lets go of the GIL, and would then wait 5 ms to get it back from us.
     """
-    interval, (threshold, *_) = sys.getswitchinterval(), gc.get_threshold()
+    interval = sys.getswitchinterval()
 
     def restore() -> None:
-        if gc.get_threshold()[0] == _UNREACHABLE_THRESHOLD:
-            gc.set_threshold(threshold)
         if interval > _SWITCH_INTERVAL and math.isclose(sys.getswitchinterval(), _SWITCH_INTERVAL):
             sys.setswitchinterval(interval + 1e-7)  # Python cuts it down to whole microseconds
 
@@ -58,7 +53,6 @@ def giving_way() -> Iterator[None]:
     try:
         if interval > _SWITCH_INTERVAL:
             sys.setswitchinterval(_SWITCH_INTERVAL)
-        gc.set_threshold(threshold and _UNREACHABLE_THRESHOLD)
         yield
     finally:
         restore()
@@ -66,7 +60,7 @@ def giving_way() -> Iterator[None]:
 
 
 def _restore_in_child() -> None:
-    """A fork leaves the saving thread behind, and a data loader's worker would then never collect its cycles."""
+    """A fork leaves behind the saving thread, which would have done this."""
     while _restorers:
         _restorers.pop()()
 

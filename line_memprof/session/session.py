@@ -20,13 +20,13 @@ from line_memprof.api.profiler import LineProfiler
 from line_memprof.api.results import Profile
 from line_memprof.data import places
 from line_memprof.data.file import save
-from line_memprof.errors import did_you_mean, say
+from line_memprof.dry_run import mishaps
+from line_memprof.errors import MemprofError, did_you_mean, say
 from line_memprof.import_hook import when_imported
 from line_memprof.inheritance import RUN_VARIABLE
 from line_memprof.real_files import make_real
 from line_memprof.session import outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
-from line_memprof.session.decorator import follow_line_profilers_marks, profile
 from line_memprof.session.endings import Endings
 from line_memprof.session.interim import InterimSaves, giving_way
 from line_memprof.session.settings import LateTarget, Settings, default_output
@@ -41,7 +41,8 @@ _BRIEF = Effort(searches_heap=False, asks_driver=False, most_owners=1000)
 class Session:
     current: ClassVar[Session | None] = None
 
-    def __init__(self, settings: Settings, *, is_child: bool = False) -> None:
+    def __init__(self, settings: Settings, marker: Callable[[Any], Any], *, is_child: bool = False) -> None:
+        """`marker` is the `profile` decorator, which the program may find as a builtin or through line_profiler's."""
         if Session.current:  # `memprof` inside a profiled job takes over from the inherited session
             Session.current._stop()
         Session.current = self
@@ -58,18 +59,18 @@ class Session:
         self._saved_to: str | None = None
         self._stopped = False
         self._lock = _new_lock()
-        self._endings = Endings(self._finish_abruptly, self.profiler.note_ending)
+        self._endings = Endings(self._finish_abruptly, self.note_ending)
         self._interim = InterimSaves(self._save_while_running)
 
         os.environ[RUN_VARIABLE] = dataclasses.replace(settings, parents_launch=ranks.variables()).to_json()
         if settings.builtin:
-            builtins.profile = profile  # type: ignore[attr-defined]
+            builtins.profile = marker  # type: ignore[attr-defined]
         for region in settings.regions:
             self.profiler.watchlist.add_region(region)
         for target in settings.late_targets:
             self.profiler.watchlist.targets.setdefault(target.label, set())
             when_imported(target.module, functools.partial(self._resolve, target))
-        when_imported("line_profiler", follow_line_profilers_marks)
+        when_imported("line_profiler", functools.partial(_follow_line_profilers_marks, marker))
         if settings.steps:
             steps.StepLimit(settings.steps, functools.partial(self._stop_after_steps, settings.steps))
         atexit.register(self.finish)
@@ -82,16 +83,17 @@ class Session:
         self.profiler.enable()
 
     @classmethod
-    def from_environment(cls) -> Session:
+    def from_environment(cls, marker: Callable[[Any], Any]) -> Session:
         """The session of a profiled program's child, or of a program run with LINE_MEMPROF=1."""
         if inherited := os.environ.get(RUN_VARIABLE):
-            return cls(Settings.from_json(inherited), is_child=True)
+            return cls(Settings.from_json(inherited), marker, is_child=True)
         spec = getattr(sys.modules["__main__"], "__spec__", None)
         script = "command" if sys.argv[0] in ("", "-", "-c", "-m") else sys.argv[0]
         # A child can be the first to mark a function, when its parent never imports that code.
         multiprocessing = sys.modules.get("multiprocessing")
         is_child = multiprocessing is not None and multiprocessing.current_process().name != "MainProcess"
-        return cls(Settings(default_output(spec.name.removesuffix(".__main__") if spec else script)), is_child=is_child)
+        output = default_output(spec.name.removesuffix(".__main__") if spec else script)
+        return cls(Settings(output), marker, is_child=is_child)
 
     @property
     def output(self) -> str:
@@ -103,6 +105,10 @@ class Session:
         saver = outputs.saver_of(outputs.tagged(self.settings.output, tag))
         is_taken = saver is not None and saver[0] == self.settings.run_id and saver[1] != os.getpid()
         return outputs.tagged(self.settings.output, f"{tag}.{own_tag}" if is_taken else tag)
+
+    def note_ending(self, error: BaseException | None) -> None:
+        self.profiler.note_ending(error)
+        mishaps.note_error(error)
 
     def mark(self, target: Any) -> None:
         try:
@@ -203,11 +209,11 @@ class Session:
             if self._stopped:
                 return
             was_collecting = gc.isenabled()
-            gc.disable()  # a profile has no cycles, and looking for them in a large one takes longer than making it
             try:
                 self._finish()
             except Exception as error:
                 say(f"Could not finish the profile: {error!r}")
+                mishaps.note_error(MemprofError(f"line_memprof could not finish the profile: {error!r}"))
             finally:
                 if was_collecting:
                     gc.enable()
@@ -225,7 +231,7 @@ class Session:
         self.finish(then=dry_run.report_held_back)
 
     def _finish(self) -> None:
-        self.profiler.note_ending(getattr(sys, "last_value", None))
+        self.note_ending(getattr(sys, "last_value", None))
         if self._is_child and not connection.cuda_started:
             return
         self.profiler.course.is_one_of_several = self.output != self.settings.output
@@ -234,6 +240,9 @@ class Session:
             self._save_in_stages()
         while self.profiler.enable_count:
             self.profiler.disable()
+        # Nothing more is measured, so holding the collector back can raise no peak. A profile has no cycles, and
+        # looking for them in a large one takes longer than making it.
+        gc.disable()
         # After a signal, the driver may be stuck with the program.
         stats = self.profiler.take(Effort(asks_driver=not self._endings.was_signalled))
         saved = None
@@ -260,3 +269,18 @@ class Session:
                 return None
             return path
         return self._saved_to
+
+
+def _follow_line_profilers_marks(marker: Callable[[Any], Any], module: ModuleType) -> None:
+    """Has line_profiler's own `@profile` mark a function for us too, and otherwise do what it would."""
+    theirs = getattr(module, "profile", None)  # new in 4.1
+    if theirs is None:
+        return
+
+    class MarksForBoth(type(theirs)):  # type: ignore[misc]
+        def __call__(self, func: Any) -> Any:
+            result = super().__call__(func)  # first, since it may give the function other code
+            marker(func)
+            return result
+
+    theirs.__class__ = MarksForBoth

@@ -74,7 +74,7 @@ def end_process() -> NoReturn:
     """No exception is raised, since `finally` blocks and exit handlers often save over a real checkpoint."""
     logs = live_instances(io.TextIOWrapper, io.BufferedWriter)
     for stream in [sys.stdout, sys.stderr, *logs]:
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # it is full, closed or None
             if stream not in logs or stream.seekable():  # a pipe may never take it
                 stream.flush()
     if multiprocessing := sys.modules.get("multiprocessing"):
@@ -83,6 +83,6 @@ def end_process() -> NoReturn:
                 child.terminate()
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(RuntimeError, AssertionError):  # the GPU has failed, or there is none
             sys.modules["torch"].cuda.synchronize()  # other ranks may still need this one's part of a collective
     os._exit(0)

@@ -16,7 +16,7 @@ cdef object call_python(Tracer tracer, function, argument):
     except Exception as error:
         if is_from_signal_handler(error):
             raise
-        tracer.fault = type(error).__name__
+        tracer.fault = f"{type(error).__name__} in {getattr(function, '__name__', '?')}"
         return FAILED
     finally:
         if set_compiler is not None:

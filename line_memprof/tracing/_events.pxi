@@ -13,6 +13,7 @@ cdef class Site:
     cdef vector[Function*] functions  # one for each ledger that is on and profiles it
     cdef Role role
     cdef object detail  # of its role
+    cdef object known_call  # the detail of NOTES_CALL
     cdef vector[int] line_starts  # see `watch_as_graph`: by code unit, the line that begins there, or 0
     cdef bint resumable, being_offered
     cdef uint64_t asked               # the value of `searches` when the searching tracers were last asked

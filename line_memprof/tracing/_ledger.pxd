@@ -8,7 +8,8 @@ from libcpp.vector cimport vector
 
 
 cdef extern from "probe_api.h":
-    cdef struct LmpProbe
+    cdef struct LmpProbe:
+        bool (*find_workspace_makers)() noexcept
     cdef struct LmpTotals:
         int64_t allocated, reserved
     cdef enum:

@@ -79,5 +79,10 @@ def watch_backward_through(method):
 
 
 def watch_pinned(uintptr_t address):
-    """Takes the probe's table. False if this torch has no allocator of pinned memory."""
+    """Takes the probe's table. False if torch's allocator of pinned memory is not as expected."""
     return recorder.watch_pinned(<LmpProbe*>address)
+
+
+def find_workspace_makers(uintptr_t address):
+    """Takes the probe's table. False if cuBLAS's workspaces cannot be told from tensors."""
+    return (<LmpProbe*>address).find_workspace_makers()

@@ -11,8 +11,11 @@ cpdef enum Role:
     LEAVES_TENSORS
     OBSERVES_OPERATORS
     MAKES_BUFFERS  # its detail is as for `watch_buffers`
+    NOTES_CALL  # its detail is a method of the labeller's, and the call's name. It can go with any other role
 
+cdef int MOST_MODEL_CALLS_SHOWN = 256  # with gradients, and as many without
 cdef list roles = []
+cdef bint follows_layers = False  # some tracer does
 
 
 def assign_role(code, Role role, detail=None):
@@ -29,7 +32,9 @@ cdef int apply_roles() except -1:
 
 cdef int apply_role(code, Role role, detail) except -1:
     cdef Site site = site_for(code)
-    if site.role == role:
+    if role == NOTES_CALL:
+        site.known_call = detail
+    if site.role == role or (role == NOTES_CALL and site.role != PLAIN):
         return 0
     site.role, site.detail = role, detail
     return watch(site)
@@ -40,6 +45,8 @@ cdef int play_role(Site site, bint entering) except -1:
     cdef Tracer tracer
     if role == CALLS_MODULE:
         return enter_module() if entering else leave_module()
+    if not entering and site.known_call is not None:
+        note_call(site)
     if role == OPENS_SCOPE:
         recorder.note(NULL, ENTER_SCOPE if entering else LEAVE_SCOPE, site.detail)
     elif role == STEPS_OPTIMIZER:
@@ -67,16 +74,44 @@ cdef int play_role(Site site, bint entering) except -1:
     return 0
 
 
+cdef int note_call(Site site) except -1:
+    cdef Tracer tracer
+    method, what = site.known_call
+    owner = running_local("self") if site.code().co_varnames[:1] == ("self",) else None
+    for tracer in tuple(tracers_on):
+        tracer.tell(method, (what, owner))
+    return 0
+
+
+cdef int follow_passes(module, bint entering, int flags) except -1:
+    """A model's first passes are shown to Python layer by layer. After those, a call costs nothing here."""
+    global follows_layers
+    cdef Tracer tracer
+    cdef bint has_gradients = flags & WITH_GRADIENTS != 0
+    follows_layers = False
+    for tracer in tuple(tracers_on):
+        if tracer.follows_layers:
+            method = "passes.saw_layer_call" if entering else "passes.saw_return"
+            tracer.follows_layers = tracer.tell(method, module) is True
+        elif flags & OUTERMOST and tracer.model_calls_shown[has_gradients] < MOST_MODEL_CALLS_SHOWN:
+            tracer.model_calls_shown[has_gradients] += 1
+            tracer.follows_layers = tracer.tell("passes.saw_model_call", module) is True
+        follows_layers |= tracer.follows_layers
+    return 0
+
+
 cdef int enter_module() except -1:
     """Most calls are of a layer inside a model. Unless we explain, those cost one event and touch no Python object."""
     cdef bool in_autocast = False
     cdef int flags = recorder.enter_module(&in_autocast)
     cdef Tracer tracer
-    if not (flags or in_autocast or explaining):
+    if not (flags or in_autocast or explaining or follows_layers):
         recorder.note(NULL, ENTER_MODULE, 0)
         return 0
     module = running_local("self")
     try:
+        if flags or follows_layers:
+            follow_passes(module, True, flags)
         for tracer in tuple(tracers_on):
             flags |= tracer.flags_of(module, flags, in_autocast)
     finally:
@@ -90,4 +125,6 @@ cdef int leave_module() except -1:
     for tracer in explaining:
         recorder.note((<Tracer>tracer).unnamed_module, END_CALL, 0)
     recorder.leave_module()
+    if follows_layers:
+        follow_passes(running_local("self"), False, 0)
     return 0

@@ -10,6 +10,7 @@ import _thread
 import gc
 import sys
 import weakref
+from operator import attrgetter
 
 cimport cython
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
@@ -77,7 +78,8 @@ cdef class Tracer:
     cdef FlatMap[int] model_numbers  # these two are by a module's address
     cdef FlatMap[int] cast_sizes   # in granules
     cdef uint64_t model_count, turns, turns_in_mode
-    cdef bint had_gradients
+    cdef bint had_gradients, follows_layers
+    cdef int[2] model_calls_shown  # to Python, without gradients and with them
 
     # To explain: a second ledger, whose functions are nn.Module instances, and Python's account of those.
     cdef Ledger* module_ledger
@@ -178,7 +180,7 @@ cdef class Tracer:
         if not self.is_on:
             return
         place_nodes()
-        self.is_on = False
+        self.is_on = self.follows_layers = False
         self.labeller = None
         tracers_on.remove(self)
         if self in searching:
@@ -246,7 +248,7 @@ cdef class Tracer:
         self.cast_sizes.erase(identity)
 
     cdef object tell(self, str method, argument):
-        return FAILED if self.labeller is None else call_python(self, getattr(self.labeller, method), argument)
+        return FAILED if self.labeller is None else call_python(self, attrgetter(method)(self.labeller), argument)
 
     cdef int flags_of(self, module, int flags, bint in_autocast) except -1:
         """The ModuleFlags of a call that torch's state does not give."""

@@ -83,12 +83,16 @@ class Connection:
             if not _tracer.watch_backward_through(internals.RUN_BACKWARD.require()):
                 internals.RUN_BACKWARD.lose()
             self.sees_pinned = _tracer.watch_pinned(probe)
+            if not self.sees_pinned:
+                internals.PINNED_ALLOCATOR.note()
+            if not _tracer.find_workspace_makers(probe):
+                internals.WORKSPACE_MAKERS.note()
             known_code.assign_roles(torch)
             _tracer.watch_errors_of(torch.OutOfMemoryError)
             if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
                 _tracer.pause_compiler_with(internals.SET_EVAL_FRAME.require())
             if (when_cuda_starts := internals.LAZY_CALL.require()) is None:
-                raise MemprofError(internals.LAZY_CALL.warning)
+                raise MemprofError(internals.LAZY_CALL.loss.warning)
             when_cuda_starts(lambda: self._attach(probe))
         except Exception as error:
             self._fail(_describe(error))

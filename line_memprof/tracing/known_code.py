@@ -14,9 +14,10 @@ from line_memprof.tracing._tracer import Role, assign_role
 from line_memprof.tracing.code_objects import nested_code
 
 _FSDP = "torch.distributed.fsdp"
+_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 
-# A module, a function in it, and the origin of the blocks that the function makes. Releases move these, and a missing
-# one only leaves some blocks without a name. tests/test_internals.py fails for each that the installed release lacks.
+# A module, a function in it, and the origin of the blocks that the function makes. Releases move these. A missing
+# one gets a warning in the profile, and tests/test_internals.py fails for it.
 SCOPES = (
     ("torch", "load", Origin.LOADED),
     ("torch", "Tensor.__deepcopy__", Origin.DEEP_COPY),
@@ -70,6 +71,27 @@ ARGUMENTS = (
 # And for those whose variables are shown as they return.
 RESULTS = (("torch._inductor.compile_fx", "_compile_fx_inner", "saw_inductors_graph", "gm", "compiled_graph"),)
 
+# A module, a function in it, and the name under which its calls are recorded: see sources/live/calls.py.
+CALLS = (
+    ("torch", "load", "torch_load"),
+    ("torch", "Tensor.backward", "backward"),
+    ("torch", "optim.Optimizer.__init__", "optimizer"),
+    ("torch", "optim.Optimizer.zero_grad", "zero_grad"),
+    ("torch", "nn.Module.zero_grad", "zero_grad"),
+    ("torch", "nn.Module.load_state_dict", "load_state_dict"),
+    ("torch", "nn.parallel.DistributedDataParallel.__init__", "ddp"),
+    ("torch", "utils.data.DataLoader.__init__", "loader"),
+    ("torch", "backends.ContextProp.__set__", "backend_flag"),
+    ("safetensors.torch", "load_file", "safetensors_load"),
+    ("transformers.training_args", "TrainingArguments.__post_init__", "training_arguments"),
+    ("peft.utils.other", "prepare_model_for_kbit_training", "prepare_for_kbit_training"),
+    *((package, "Trainer.__init__", "lightning_trainer") for package in _LIGHTNING),
+    *((package, "LightningModule.__init__", "lightning_module") for package in _LIGHTNING),
+)
+
+# Older releases that we support lack these, and have no need of them.
+_ONLY_IN_NEWER_RELEASES = {"Cache.early_initialization"}
+
 
 def code_in(module: ModuleType, path: str) -> CodeType | None:
     found: Any = module
@@ -85,10 +107,13 @@ def _assign(code: CodeType | None, role: Role, detail: object = None) -> None:
 
 def _assign_known(role: Role, path: str, detail: list[Any], module: ModuleType) -> None:
     code = code_in(module, path)
-    if role is Role.OPENS_SCOPE:
-        _assign(code, role, int(detail[0]))
-    elif code and set(detail[1:]) <= {*code.co_varnames, *code.co_cellvars}:
-        _assign(code, role, tuple(detail))
+    if code is None or not set(detail[1:]) <= {*code.co_varnames, *code.co_cellvars}:
+        if path not in _ONLY_IN_NEWER_RELEASES:
+            internals.Part(module.__name__, path, "some blocks, findings or remedies may be missing or unnamed").lose()
+    elif role is Role.OPENS_SCOPE:
+        assign_role(code, role, int(detail[0]))
+    else:
+        assign_role(code, role, ("call_log.saw_call", *detail) if role is Role.NOTES_CALL else tuple(detail))
 
 
 def assign_roles(torch: ModuleType) -> None:
@@ -99,10 +124,12 @@ def assign_roles(torch: ModuleType) -> None:
         step = next((code for code, _ in nested_code(hooks, "") if "args" in code.co_varnames), None)
         _assign(step, Role.STEPS_OPTIMIZER) if step else internals.OPTIMIZER_STEP.lose()
     _assign(internals.MODULE_APPLY.require(), Role.LEAVES_TENSORS, ("saw_moved_module", "self"))
+    _assign(code_in(torch, "nn.Module.__init__"), Role.NOTES_CALL, ("passes.saw_module_made", "model"))
     tables: dict[Role, tuple[tuple[Any, ...], ...]] = {
         Role.OPENS_SCOPE: SCOPES,
         Role.TAKES_TENSORS: ARGUMENTS,
         Role.LEAVES_TENSORS: RESULTS,
+        Role.NOTES_CALL: CALLS,
     }
     for role, table in tables.items():
         for module, path, *detail in table:

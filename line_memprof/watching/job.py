@@ -12,7 +12,7 @@ from line_memprof.session import outputs
 from line_memprof.watching.process import Process
 
 
-class Job:
+class WatchedJob:
     """`paths` are single processes' files, or a job's output, which stands for all its processes."""
 
     def __init__(self, paths: list[str]) -> None:

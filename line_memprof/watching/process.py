@@ -8,6 +8,8 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Literal
 
+import psutil
+
 from line_memprof.data.places import LineKey, line_key
 from line_memprof.data.profile import ProfileData, room_for_allocator
 from line_memprof.data.schema import Run
@@ -85,9 +87,6 @@ class Process:
 
 def _is_alive(pid: int) -> bool:
     try:
-        with open(f"/proc/{pid}/stat", "rb") as status:
-            return status.read().rpartition(b")")[2].split()[0] != b"Z"  # Z has ended, and its parent has yet to ask
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-    except PermissionError:
-        return True
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE  # that has ended, and its parent has yet to ask
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)

@@ -1,9 +1,8 @@
 """Builds Recordings by hand, for testing findings with no torch."""
 
-from line_memprof.analysis.findings import find_all
+from line_memprof.api.results import analysed
 from line_memprof.data.blocks import Blocks, Census
 from line_memprof.data.recording import DeviceHistory, Holding, Location, Path, Recording
-from line_memprof.reports.findings import worded
 
 MB = 10**6
 GPU = "cuda:0"
@@ -42,4 +41,4 @@ def verdicts(recording):
 
 
 def findings(recording):
-    return [worded(finding) for finding in find_all(recording)]
+    return analysed(recording).document["findings"]

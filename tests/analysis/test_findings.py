@@ -7,7 +7,7 @@ import sys
 import pytest
 from made_up import GPU, MB, add_line, alive, findings, recording, verdicts
 
-from line_memprof.analysis import figures
+from line_memprof.api.results import analysed
 from line_memprof.data.blocks import Origin
 from line_memprof.data.recording import Failure, Grip, Keeper, Pin, Trend
 from line_memprof.data.validation import is_sound
@@ -168,7 +168,7 @@ def test_a_near_miss_is_cured_by_a_setting():
 def test_a_made_up_recording_gives_a_sound_profile():
     made = failing(550, pins=True)
     add_line(made, "kept = f()", parent=1, at_peak=700 * MB, live=5 * MB)
-    document = figures.document(made, findings(made))
+    document = analysed(made).document
     assert is_sound(document) and document["devices"][GPU]["at_peak_older"] == 300 * MB
     assert [(path["lineno"], path["parent"]) for path in document["call_paths"]] == [(1, None), (4, 0)]
 

@@ -147,7 +147,7 @@ def test_a_rank_that_allocates_on_another_card(is_rank):
 def test_weights_are_one_share_and_the_kinds_add_up():
     made = with_lines()
     alive(made, (1, "parameter", 300, {"count": 3}), (2, "parameter", 200, {}), (2, "activation", 100, {}))
-    document = figures.document(made, [])
+    document = figures.document(made)
     device = document["devices"][GPU]
     shares = [(one["name"], one["bytes"] // MB, one["count"]) for one in device["at_peak_shares"]]
     assert shares == [("weights", 500, 4), ("older", 400, None), (None, 100, 1)]

@@ -13,7 +13,7 @@ from support import memprof, write
 
 from line_memprof import load_stats
 from line_memprof.data.secrets import HIDDEN, Hider
-from line_memprof.planning.advice import patch, source
+from line_memprof.editing import patch, source
 
 SECRET_SOURCE = [
     'API_KEY = "SEKRET"',

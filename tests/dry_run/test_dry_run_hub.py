@@ -64,7 +64,7 @@ def dry_run(folder, tmp_path_factory, hub):
         own |= dict.fromkeys([DOWNLOAD_VARIABLE, "HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_XET"])
         result = memprof("--dry-run", "--gpu", "H200", "-lqo", os.devnull, "job.py", env=own | variables, status=status)
         wait_for_janitors(scratch)
-        assert list(scratch.rglob("*.safetensors")) == []
+        assert not any(map(hollow.is_hollow, scratch.rglob("*")))
         return result
 
     return run

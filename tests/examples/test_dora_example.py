@@ -15,7 +15,7 @@ for package in ("peft", "bitsandbytes"):
 sys.path += [str(ROOT / "examples"), str(ROOT / "benchmarks")]
 import dora  # noqa: E402
 from dora_accuracy import Case, base_layer  # noqa: E402
-from dora_layer import DoraLinear  # noqa: E402
+from fused_dora import DoraLinear  # noqa: E402
 from fused_dora.norm import row_norm  # noqa: E402
 
 HIDDEN, MLP = 2048, 4096

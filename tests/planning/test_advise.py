@@ -1,87 +1,56 @@
-"""`memprof advise`: the edits that it finds from what ran, and that its patch gives what it promised."""
+"""`memprof advise` as a whole: its plan, and what it says when something fails. tests/remedies proves each edit."""
 
 import json
 import subprocess
 
-import pytest
 from support import as_dict, memprof, write
 
 from line_memprof.dry_run import cards
 from line_memprof.planning import trial
-from line_memprof.planning.advice import remedies, rewriting
-from line_memprof.planning.advice.edit import Edit, Evidence
 
 
-def proposed(script):
-    """By name: the lines that each edit adds, or the option that was not tried. The names in a script say nothing."""
-    path = write("job.py", script)
-    outcome = trial.run(trial.Job((path,), cards.H100, 2), is_limited=False, witness=trial.Witness.CLOSE)
-    evidence, found = Evidence(outcome.require_complete(), cards.H100, path), {}
-    for one in (one for remedy in remedies.ALL for one in remedy.propose(evidence)):
-        if isinstance(one, Edit):
-            ((source, content),) = rewriting.rewritten(one.changes).items()
-            new = [
-                line.strip()
-                for line in content.decode().splitlines()
-                if line.encode() not in source.content.splitlines()
-            ]
-        found.setdefault(one.kind.name, []).append(" | ".join(new) if isinstance(one, Edit) else one.option)
-    return found
+def outcome_of(script, card=cards.H100):
+    return trial.run(trial.Job((write("job.py", script),), card, 2), is_limited=True)
 
 
-def test_a_plain_loop(folder):
-    found = proposed("""
-        import io, torch
-        from torch import nn
-        torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
-        class A(nn.Module):
-            def __init__(self):
-                super().__init__()
-                self.b = nn.ModuleList(nn.Sequential(nn.Linear(1024, 1024), nn.Tanh()) for _ in range(3))
-            def forward(self, x):
-                for c in self.b:
-                    x = c(x)
-                return x
-        d, e = A().cuda(), A().cuda()
-        torch.save(d.state_dict(), f := io.BytesIO())
-        g = torch.load(io.BytesIO(f.getvalue()), "cuda")
-        d.load_state_dict(g)
-        h = nn.parallel.DistributedDataParallel(d)
-        i = torch.optim.AdamW(d.parameters(), foreach=True)
-        later = torch.ones(2**22, device="cuda")
-        while True:
-            j = e(torch.ones(4096, 1024, device="cuda")).detach()
-            k = (h(j) - j).sum()
-            i.zero_grad()
-            k.backward()
-            i.step()
-        print(later)
-    """)
-    assert found["no_grad"][0].startswith("with torch.no_grad(): | j = e(")
-    assert found["map_location"] == ['g = torch.load(io.BytesIO(f.getvalue()), "cpu")']
-    assert "del g" in found["del"] and "del later" not in found["del"]
-    assert found["fused_optimizer"] == ["i = torch.optim.AdamW(d.parameters(), fused=True)"]
-    assert found["gradient_as_bucket_view"][0].endswith("(d, gradient_as_bucket_view=True)")
-    assert found["checkpointing"][0].endswith("x = torch.utils.checkpoint.checkpoint(c, x, use_reentrant=False)")
-    assert found["bf16_autocast"][0].startswith("with torch.autocast(") and "zero_grad" in found
-
-
-def test_trainer(folder):
-    pytest.importorskip("transformers")
+def test_a_trials_outcome_does_not_depend_on_what_it_prints(folder):
     script = """
-        import json, torch, transformers as hf
-        sizes = dict(vocab_size=64, hidden_size=32, intermediate_size=32, num_hidden_layers=2, num_attention_heads=2)
-        model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, attn_implementation="eager"))
-        options = hf.TrainingArguments("out", optim="adamw_torch", eval_strategy="steps", eval_steps=1)
-        rows = [{"input_ids": ids, "labels": ids} for ids in torch.ones(32, 8, dtype=torch.long)]
-        hf.Trainer(model, options, train_dataset=rows, eval_dataset=rows[:1]).train()
+        import subprocess, sys
+        print("cuda:0 has no room for it. Address already in use. KeyError: not this one")
+        subprocess.run([sys.executable, "-c", "raise LookupError('the first')"], check=True, capture_output=True)
     """
-    found = proposed(script)
-    assert found["sdpa"][0].endswith('attn_implementation="sdpa"))')
-    assert 'optim="adamw_torch_fused"' in found["fused_optimizer"][0]
-    assert found["checkpointing"][0].endswith("gradient_checkpointing=True)")
-    assert found["eval_accumulation_steps"][0].endswith("eval_accumulation_steps=1)")
-    assert found["smaller_batch"][-1].endswith("per_device_train_batch_size=1, gradient_accumulation_steps=8)")
+    outcome = outcome_of(script)
+    assert (outcome.ran_out, outcome.mishaps.found_address_in_use) == (False, False)
+    assert (outcome.mishaps.error_type, outcome.error) == ("LookupError", "LookupError: the first")
+
+
+def test_a_trial_notes_a_port_in_use_and_a_library_with_no_room(folder):
+    script = """
+        import contextlib, os, socket, torch
+        os.close(2)
+        with socket.create_server(("127.0.0.1", 0)) as server, contextlib.suppress(OSError):
+            socket.create_server(server.getsockname())
+        small = torch.ones(8, 8, device="cuda")
+        rest = torch.empty(torch.cuda.mem_get_info()[0] - 2**25, dtype=torch.uint8, device="cuda")
+        small @ small
+    """
+    outcome = outcome_of(script, cards.CARDS["T4"])
+    assert outcome.ran_out and outcome.mishaps.lacked_room and outcome.mishaps.found_address_in_use
+
+
+def test_an_edit_that_breaks_the_job_is_reported(folder):
+    script = """
+        import torch
+        weight = torch.zeros(8, device="cuda", requires_grad=True)
+        large = torch.empty(2**24, device="cuda")
+        print(torch.empty(2**25, device="cuda").shape, globals()["large"].shape)
+        settings = {"fused": None}
+        torch.optim.SGD([weight], **settings)
+    """
+    advice = json.loads(memprof("advise", "--format", "json", write("job.py", script)).stdout)
+    reasons = {untried["name"]: untried["reason"] for untried in advice["not_tried"]}
+    assert "KeyError: 'large'" in reasons["del"] and "dictionary" in reasons["fused_optimizer"]
+    assert advice["changes"] == []
 
 
 def test_the_plan_is_run_together_and_its_patch_gives_the_promised_peak(folder):

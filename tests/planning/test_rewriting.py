@@ -5,9 +5,10 @@ import subprocess
 import libcst as cst
 import pytest
 
-from line_memprof.planning.advice import patch
-from line_memprof.planning.advice.rewriting import Enclose, Import, Insert, Prologue, rewritten, set_keywords
-from line_memprof.planning.advice.source import Source
+from line_memprof.editing import patch
+from line_memprof.editing.changes import Enclose, Import, Insert, Prologue, SetKeyword
+from line_memprof.editing.rewriting import rewritten
+from line_memprof.editing.source import Source
 
 
 def source_of(folder, content, name="job.py"):
@@ -33,7 +34,8 @@ def first_call(source):
 )
 def test_an_argument_follows_the_calls_layout(tmp_path, before, after):
     source = source_of(tmp_path, before.encode())
-    assert rewritten([set_keywords(source, first_call(source), new="1", old=None)])[source].decode() == after
+    changes = [SetKeyword(source, first_call(source), "new", "1"), SetKeyword(source, first_call(source), "old", None)]
+    assert rewritten(changes)[source].decode() == after
 
 
 @pytest.mark.parametrize("tool", [["git", "apply"], ["patch", "-p1", "--binary"]])

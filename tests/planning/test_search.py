@@ -6,9 +6,10 @@ import random
 import pytest
 
 from line_memprof.dry_run import cards
+from line_memprof.dry_run.mishaps import Mishaps
+from line_memprof.editing.constant import Constant
 from line_memprof.errors import MemprofError
 from line_memprof.planning import largest
-from line_memprof.planning.constant import Constant
 from line_memprof.planning.search import MOST_RUNS, Axis, Search
 from line_memprof.planning.trial import NO_LIMIT, Outcome
 
@@ -32,9 +33,9 @@ def searched(phases, axis=None, waste=0.0, refuses=lambda value: False):
     def run(value, is_limited, is_expandable):
         runs.append(value)
         if refuses(value):
-            return Outcome([], 1, "ValueError: not that one")
+            return Outcome([], 1, Mishaps("ValueError", "ValueError: not that one"))
         return Outcome(
-            [MadeUp(phases(value), CARD.capacity if is_limited else NO_LIMIT, waste * (not is_expandable))], 0, ""
+            [MadeUp(phases(value), CARD.capacity if is_limited else NO_LIMIT, waste * (not is_expandable))], 0
         )
 
     search = Search(axis or Axis.of_sizes(1, 2**40), CARD, run)

@@ -41,6 +41,7 @@ bool is_hollow(const Entry& file) {
 
 void count(const Entry& folder, HeldBack* held_back) {
   for (const auto& [name, type] : names_in(shadow_of(folder.path))) {
+    if (name == "__pycache__") continue;  // Python's own doing, and no result of the program's
     const Entry entry = child_of(folder, name);
     const bool is_file = entry.source == Source::kShadow && (S_ISREG(entry.mode) || S_ISLNK(entry.mode));
     if (entry.is_folder()) count(entry, held_back);

@@ -188,6 +188,7 @@ REPLACE(int, bind, (int socket, const sockaddr* given, socklen_t size)) {
   if (!address.host.empty() && address.is_file()) return bind_to_file(socket, address.host);
   const int result = LIBC(bind)(socket, given, size);
   if (result == 0 && is_guarding()) note_bound(socket);
+  if (result != 0 && errno == EADDRINUSE && is_guarding()) note_in_trial("address-in-use");
   return result;
 }
 

@@ -86,7 +86,7 @@ void* hold_while_alive(const std::string& path, bool writable) {
   return page == MAP_FAILED ? nullptr : page;
 }
 
-bool is_within(const std::string& path, const std::string& folder) {
+bool is_within(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
 }
 
@@ -98,6 +98,13 @@ bool is_kept(const std::string& path) {
 bool holds_kept(const std::string& path) {
   return is_kept(path) ||
          std::ranges::any_of(run()->kept, [&](const std::string& kept) { return is_within(kept, path); });
+}
+
+void note_in_trial(const char* mishap) {
+  const char* folder = std::getenv("LINE_MEMPROF_DRY_RUN_TRIAL");
+  const int error = errno;
+  if (folder) close(open((std::string(folder) + "/" + mishap).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  errno = error;
 }
 
 void say(std::string message) {

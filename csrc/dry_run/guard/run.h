@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace dry_run {
@@ -47,11 +48,14 @@ class RunLock {
 // The mapping holds the lock, so a program that closes every descriptor does not release it.
 void* hold_while_alive(const std::string& path, bool writable);
 
-bool is_within(const std::string& path, const std::string& folder);
+bool is_within(std::string_view path, std::string_view folder);
 // Whether changes to this path are real.
 bool is_kept(const std::string& path);
 // Whether that is so for this path or for anything below it.
 bool holds_kept(const std::string& path);
+
+// In a trial of `fit` or `advise`, makes an empty file of this name for line_memprof/dry_run/mishaps.py.
+void note_in_trial(const char* mishap);
 
 // Writes one line on stderr. Control characters, which the program's file names may hold, are replaced.
 void say(std::string message);

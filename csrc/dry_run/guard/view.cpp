@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstring>
 #include <vector>
 
 #include "run.h"
@@ -57,8 +58,27 @@ bool copy_data(int from, int to, off_t size) {
   return true;
 }
 
+// A program mostly looks at files near the last one. So each thread remembers the last real folder that it went
+// through, and does not ask again about that or about the folders above it. Kept ones are left out, since the run can
+// replace them.
+thread_local char last_real_folder[PATH_MAX];
+
+Entry folder_on_the_way(const Entry& parent, const std::string& name) {
+  std::string path = parent.path + "/" + name;
+  if (parent.source == Source::kReal && is_within(last_real_folder, path)) {
+    struct stat shadow;
+    const bool is_shadowed = parent.is_shadowed && lstat(shadow_of(path).c_str(), &shadow) == 0;
+    if (!is_shadowed || S_ISDIR(shadow.st_mode)) return {path, path, Source::kReal, S_IFDIR, true, is_shadowed, true};
+  }
+  Entry entry = child_of(parent, name);
+  if (entry.source == Source::kReal && entry.is_folder() && path.size() < PATH_MAX && !is_kept(path))
+    std::strcpy(last_real_folder, path.c_str());
+  return entry;
+}
+
 Entry walk(std::string rest, LastLink last_link) {
   std::vector<Entry> trail{root()};
+  trail.reserve(16);
   for (int links = 0;;) {
     const size_t begin = rest.find_first_not_of('/');
     if (begin == rest.npos) break;
@@ -77,9 +97,11 @@ Entry walk(std::string rest, LastLink last_link) {
       trail.resize(1);
       continue;
     }
-    Entry entry = child_of(trail.back(), name);
-    if (entry.error) return entry;
     const bool is_last = rest.find_first_not_of('/') == rest.npos;
+    const bool is_on_the_way =
+        !is_last && !rest.ends_with("/.") && rest.find("/..") == rest.npos;  // else it may be the answer
+    Entry entry = (is_on_the_way ? folder_on_the_way : child_of)(trail.back(), name);
+    if (entry.error) return entry;
     const bool follows =
         !is_last || last_link == LastLink::kFollow || (last_link == LastLink::kFollowBeforeSlash && !rest.empty());
     if (S_ISLNK(entry.mode) && follows) {

@@ -18,7 +18,7 @@ from line_memprof.analysis.findings import (
     upcast,
     wrong_device,
 )
-from line_memprof.data.findings import Finding, Growth, Remedy, Reserve, UnusedGraph, WrongDevice
+from line_memprof.data.findings import Finding, Growth, Reserve, UnusedGraph, WrongDevice
 from line_memprof.data.places import line_key
 from line_memprof.data.recording import Recording
 
@@ -39,11 +39,11 @@ def find_all(recording: Recording) -> list[Finding]:
             continue  # what grows is that graph
         if one.device not in foreign or isinstance(one, WrongDevice):
             edit, device = one.edit and line_key(one.edit), one.is_mistake and one.device
-            unique.setdefault((one.kind, one.remedy, line_key(one.place), edit, device), one)
+            unique.setdefault((one.kind, one.cause, line_key(one.place), edit, device), one)
     return list(unique.values())
 
 
 def _rank(finding: Finding) -> tuple[bool, bool, bool, int]:
     # Outgrown segments are often only a symptom of another finding.
-    is_symptom = isinstance(finding, Reserve) and finding.remedy is Remedy.EXPAND_SEGMENTS
+    is_symptom = isinstance(finding, Reserve) and finding.where is Reserve.Where.OUTGROWN
     return not finding.is_mistake, finding.device == "host", is_symptom, -finding.bytes

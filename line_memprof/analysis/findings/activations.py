@@ -8,7 +8,7 @@ from line_memprof.analysis import paths
 from line_memprof.analysis.findings import attention, growth, logits
 from line_memprof.analysis.findings.notable import Worst, main_path, total, worst_moments
 from line_memprof.data.blocks import Blocks, Origin
-from line_memprof.data.findings import Activations, Finding, Remedy
+from line_memprof.data.findings import Activations, Finding
 from line_memprof.data.recording import ROOT, Recording
 from line_memprof.data.schema import Place
 
@@ -23,14 +23,14 @@ def find(recording: Recording) -> list[Finding]:
     findings: list[Finding] = []
     for worst in worst_moments(recording):
         if worst.share_of(blocks := _saved_by_repeated_blocks(recording, worst)) >= _LEAST_SHARE:
-            remedy, edit = _cure(recording, blocks)
+            line = paths.locations_on(recording, main_path(blocks))[0]
             findings.append(
                 Activations(
-                    place=paths.locations_on(recording, main_path(blocks))[0].place,
-                    edit=edit,
+                    place=line.place,
+                    edit=_line_to_edit(recording, blocks),
                     device=worst.device,
                     bytes=total(blocks),
-                    remedy=remedy,
+                    in_library=line.function["library"] or _is_in_librarys_model(recording, main_path(blocks)),
                     share=worst.share_of(blocks),
                 )
             )
@@ -64,17 +64,19 @@ def _is_repeated(group: list[Blocks]) -> bool:
     return sum(one.count for one in group) >= _FEWEST_REPEATS and largest <= _MOSTLY * total(group)
 
 
-def _cure(recording: Recording, blocks: list[Blocks]) -> tuple[Remedy, Place | None]:
+def _is_in_librarys_model(recording: Recording, path: int) -> bool:
+    return any(paths.runs_in(recording, path, folder) for folder in ("transformers/models/", "diffusers/models/"))
+
+
+def _line_to_edit(recording: Recording, blocks: list[Blocks]) -> Place | None:
     path = main_path(blocks)
-    if paths.runs_in(recording, path, "transformers/models/"):
-        if arguments := paths.landmark(recording, Origin.MAKES_TRAINER):
-            return Remedy.CHECKPOINT_TRAINER, arguments
-        return Remedy.CHECKPOINT_TRANSFORMERS, paths.users_line(recording, path)
-    if paths.runs_in(recording, path, "diffusers/models/"):
-        return Remedy.CHECKPOINT_DIFFUSERS, paths.users_line(recording, path)
+    if _is_in_librarys_model(recording, path):
+        is_trainers = paths.runs_in(recording, path, "transformers/models/")
+        arguments = paths.landmark(recording, Origin.MAKES_TRAINER) if is_trainers else None
+        return arguments or paths.users_line(recording, path)
     # The innermost line below which most of them were made is the one that calls each block in turn.
     below: Counter[int] = Counter()
     for one in blocks:
         below.update(dict.fromkeys(paths.ancestry(recording, one.path), one.bytes))
     caller = next(one for one in paths.ancestry(recording, path) if below[one] >= _MOSTLY * total(blocks))
-    return Remedy.CHECKPOINT, paths.users_line(recording, caller) or paths.users_line(recording, path)
+    return paths.users_line(recording, caller) or paths.users_line(recording, path)

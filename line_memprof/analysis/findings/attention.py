@@ -7,7 +7,7 @@ import math
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import Worst, main_path, total, worst_moments
 from line_memprof.data.blocks import Blocks
-from line_memprof.data.findings import AttentionScores, Finding, Remedy
+from line_memprof.data.findings import AttentionScores, Finding
 from line_memprof.data.recording import Location, Recording
 
 _LEAST_SHARE = 0.25
@@ -26,7 +26,7 @@ def find(recording: Recording) -> list[Finding]:
                     edit=paths.users_line(recording, path),
                     device=worst.device,
                     bytes=total(blocks),
-                    remedy=Remedy.SDPA_TRANSFORMERS if _is_transformers_eager(line) else Remedy.SDPA,
+                    in_transformers=_is_transformers_eager(line),
                     share=worst.share_of(blocks),
                 )
             )

@@ -7,7 +7,7 @@ from collections import defaultdict
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings import growth
 from line_memprof.analysis.findings.notable import is_notable
-from line_memprof.data.findings import Cycle, Finding, Growth, Remedy
+from line_memprof.data.findings import Cycle, Finding, Growth
 from line_memprof.data.recording import Grip, Holding, Recording
 
 
@@ -22,7 +22,6 @@ def _still_held(recording: Recording) -> list[Cycle]:
             edit=one.edit,
             device=one.device,
             bytes=one.bytes,
-            remedy=Remedy.BREAK_CYCLE,
             through=one.keeper.name,
         )
         for one in (growth.find(recording) if recording.keepers else ())
@@ -46,7 +45,5 @@ def _collected(recording: Recording) -> list[Cycle]:
             largest = max(sizes, key=lambda index: sizes[index])
             edit = paths.caller_of(recording, largest) or paths.users_line(recording, largest)
             place = recording.locations[location].place
-            findings.append(
-                Cycle(place=place, edit=edit, device=device, bytes=size, remedy=Remedy.BREAK_CYCLE, through=None)
-            )
+            findings.append(Cycle(place=place, edit=edit, device=device, bytes=size, through=None))
     return findings

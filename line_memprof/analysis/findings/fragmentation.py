@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings import notable
-from line_memprof.data.findings import Finding, Fragmentation, Remedy
+from line_memprof.data.findings import Finding, Fragmentation
 from line_memprof.data.places import line_key
 from line_memprof.data.recording import ROOT, Failure, Pin, Recording
 from line_memprof.data.schema import Place
@@ -38,7 +38,6 @@ def _finding(recording: Recording, failure: Failure, pin: Pin | None, is_much: b
         edit=(paths.caller_of(recording, path) or paths.users_line(recording, path)) if pin else None,
         device=failure.device,
         bytes=pin.wasted if pin else cached,
-        remedy=Remedy.ALLOCATE_EARLIER if pin else Remedy.EXPAND_SEGMENTS,
         requested=failure.requested,
         cached=cached,
         pinned_by=pin.bytes if pin else None,

@@ -8,7 +8,7 @@ from line_memprof import statements
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import LEAST_BYTES, sees_all_reads
 from line_memprof.data.blocks import Origin
-from line_memprof.data.findings import Accumulation, Finding, Growth, Remedy
+from line_memprof.data.findings import Accumulation, Finding, Growth
 from line_memprof.data.places import line_key
 from line_memprof.data.recording import DeviceHistory, Grip, Holding, Keeper, Recording, Trend
 from line_memprof.data.schema import Place
@@ -20,16 +20,6 @@ _FEWEST_SMALL_BLOCKS = 200
 _NOTABLE_SHARE = 0.01  # of the peak
 _ACCUMULATED_SHARE = 0.2
 _HAVE_THEIR_OWN_FINDING = (Origin.KEY_VALUE_CACHE, Origin.EVALUATION_OUTPUTS)
-_REMEDIES = {
-    Grip.VARIABLE: Remedy.KEEP_COPIES,
-    Grip.VIEWS: Remedy.CLONE_VIEW,
-    Grip.GRAPH: Remedy.DETACH,
-    Grip.TRACEBACK: Remedy.KEEP_MESSAGE,
-    Grip.HOOK: Remedy.REMOVE_HOOK,
-    Grip.CACHED_FUNCTION: Remedy.BOUND_CACHE,
-    Grip.CYCLE: Remedy.BREAK_CYCLE,
-    Grip.SEARCH_FAILED: Remedy.KEEP_LESS,
-}
 
 
 def climbs(recording: Recording) -> list[tuple[int, str]]:
@@ -46,13 +36,13 @@ def climbs(recording: Recording) -> list[tuple[int, str]]:
 
 def find(recording: Recording) -> list[Finding]:
     """One leak often makes many lines grow, as when a graph is kept. They share a line to edit, and so a finding."""
-    causes: dict[tuple[object, str, Remedy, bool], dict[int, Trend]] = defaultdict(dict)
+    causes: dict[tuple[object, str, Grip, bool], dict[int, Trend]] = defaultdict(dict)
     for path, device in climbs(recording):
         holding = recording.paths[path].holdings[device]
         assert holding.trend
-        remedy, edit = _cure(recording, path, holding.trend)
+        held_by, edit = _holder_and_edit(recording, path, holding.trend)
         grows = _grows(recording, path, holding, holding.trend, recording.devices[device])
-        causes[line_key(edit) if edit else path, device, remedy, grows][path] = holding.trend
+        causes[line_key(edit) if edit else path, device, held_by, grows][path] = holding.trend
     return [
         (_growth if grows else _accumulation)(recording, device, trends)
         for (_, device, _, grows), trends in causes.items()
@@ -62,13 +52,13 @@ def find(recording: Recording) -> list[Finding]:
 def _growth(recording: Recording, device: str, trends: dict[int, Trend]) -> Finding:
     per_pass = sum(map(_bytes_per_pass, trends.values()))
     largest = max(trends, key=lambda path: trends[path].high)
-    remedy, edit = _cure(recording, largest, trends[largest])
+    held_by, edit = _holder_and_edit(recording, largest, trends[largest])
     return Growth(
         place=paths.locations_on(recording, largest)[0].place,
         edit=edit,
         device=device,
         bytes=sum(map(_bytes_gained, trends.values())),
-        remedy=remedy,
+        held_by=held_by,
         bytes_per_pass=per_pass,
         passes=trends[largest].passes,
         caller=paths.caller_of(recording, largest),
@@ -80,13 +70,13 @@ def _growth(recording: Recording, device: str, trends: dict[int, Trend]) -> Find
 def _accumulation(recording: Recording, device: str, trends: dict[int, Trend]) -> Finding:
     sizes = {path: recording.paths[path].holdings[device].at_peak for path in trends}
     largest = max(sizes, key=lambda path: sizes[path])
-    remedy, edit = _cure(recording, largest, trends[largest])
+    held_by, edit = _holder_and_edit(recording, largest, trends[largest])
     return Accumulation(
         place=paths.locations_on(recording, largest)[0].place,
         edit=edit,
         device=device,
         bytes=sum(sizes.values()),
-        remedy=remedy,
+        held_by=held_by,
         passes=max(trends[largest].turn_rises, trends[largest].earlier_turn_rises) + 1,
         keeper=_keeper(recording, largest, trends[largest]),
     )
@@ -104,18 +94,18 @@ def _follows_create_graph(recording: Recording, trend: Trend) -> bool:
     return calls >= trend.training_rises >= _FEWEST_TURNS
 
 
-def _cure(recording: Recording, path: int, trend: Trend) -> tuple[Remedy, Place | None]:
+def _holder_and_edit(recording: Recording, path: int, trend: Trend) -> tuple[Grip, Place | None]:
     own = paths.caller_of(recording, path) or paths.users_line(recording, path)
     keeper = _keeper(recording, path, trend)
     if keeper is None and _follows_create_graph(recording, trend):
-        return Remedy.CLEAR_GRAD, paths.landmark(recording, Origin.CREATES_GRAPH)
+        return Grip.GRADIENT_CYCLE, paths.landmark(recording, Origin.CREATES_GRAPH)
     if keeper and keeper.grip is Grip.HOOK:
-        return Remedy.REMOVE_HOOK, paths.landmark(recording, Origin.ADDS_HOOK) or own
+        return Grip.HOOK, paths.landmark(recording, Origin.ADDS_HOOK) or own
     if not _adds_blocks(trend):
-        return Remedy.JOIN_ON_HOST, own
+        return Grip.OWN_RESULT, own
     if keeper is None:
-        return Remedy.KEEP_LESS, own
-    return _REMEDIES[keeper.grip], keeper.stored_at.place if keeper.stored_at else own
+        return Grip.NOT_FOUND, own
+    return keeper.grip, keeper.stored_at.place if keeper.stored_at else own
 
 
 def _bytes_per_pass(trend: Trend) -> int:

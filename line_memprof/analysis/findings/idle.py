@@ -17,20 +17,12 @@ from line_memprof.analysis.findings.notable import (
     worst_moments,
 )
 from line_memprof.data.blocks import Blocks, Idleness, Origin
-from line_memprof.data.findings import Finding, Idle, Remedy
+from line_memprof.data.findings import Finding, Idle
 from line_memprof.data.places import line_key
 from line_memprof.data.recording import Recording
 from line_memprof.data.schema import Place
 
 What = Idle.What
-_REMEDIES = {
-    What.CHECKPOINT: Remedy.LOAD_ON_HOST,
-    What.WEIGHT_COPY: Remedy.KEEP_ON_HOST,
-    What.OLD_GRADIENTS: Remedy.ZERO_GRAD_EARLIER,
-    What.OLD_OUTPUTS: Remedy.DELETE,
-    What.NOT_READ_AGAIN: Remedy.DELETE,
-    What.NOT_READ_FOR_LONG: Remedy.KEEP_ON_HOST,
-}
 _THE_USERS = (Origin.UNNAMED, Origin.NARROW_WEIGHT, Origin.LOADED, Origin.DEEP_COPY, Origin.WEIGHT_COPY)
 
 
@@ -54,7 +46,6 @@ def find(recording: Recording) -> list[Finding]:
                 edit=_line_to_edit(recording, what, group[0]),
                 device=worst.device,
                 bytes=total(group),
-                remedy=_remedy(recording, what, group[0]),
                 what=what,
                 is_mistake=what in (What.CHECKPOINT, What.WEIGHT_COPY) or worst.share_of(group) >= 4 * SHARE,
             )
@@ -71,13 +62,6 @@ def _is_well_above_backward(recording: Recording, worst: Worst) -> bool:
     return (
         worst.ran_out or max(phases.get("backward", 0), phases.get("optimizer", 0)) <= (1 - SHARE) * worst.census.level
     )
-
-
-def _remedy(recording: Recording, what: What, blocks: Blocks) -> Remedy:
-    folders = ("lightning/", "pytorch_lightning/")
-    if what is What.OLD_GRADIENTS and any(paths.runs_in(recording, blocks.freed_by, one) for one in folders):
-        return Remedy.ZERO_GRAD_LIGHTNING
-    return _REMEDIES[what]
 
 
 def _what(recording: Recording, worst: Worst, blocks: Blocks) -> What | None:

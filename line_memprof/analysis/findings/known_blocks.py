@@ -7,12 +7,11 @@ from typing import NamedTuple
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import SHARE, Worst, main_path, total, worst_moments
 from line_memprof.data.blocks import Origin
-from line_memprof.data.findings import Finding, KnownBlock, Remedy
+from line_memprof.data.findings import Finding, KnownBlock
 from line_memprof.data.recording import Recording
 
 
 class _Rule(NamedTuple):
-    remedy: Remedy
     least_share: float
     edit: Origin | None = None  # the landmark whose line has the option
     is_mistake: bool = False
@@ -20,16 +19,16 @@ class _Rule(NamedTuple):
 
 
 _RULES = {
-    Origin.BUCKETS: _Rule(Remedy.BUCKET_VIEWS, SHARE, Origin.MAKES_DDP, is_mistake=True),
-    Origin.EVALUATION_OUTPUTS: _Rule(Remedy.EVALUATE_ON_HOST, 2 * SHARE, Origin.MAKES_TRAINER, is_mistake=True),
+    Origin.BUCKETS: _Rule(SHARE, Origin.MAKES_DDP, is_mistake=True),
+    Origin.EVALUATION_OUTPUTS: _Rule(2 * SHARE, Origin.MAKES_TRAINER, is_mistake=True),
     # One thread that trains has up to four: cuBLAS's and cuBLASLt's, and the same for autograd's thread.
-    Origin.CUBLAS: _Rule(Remedy.REUSE_STREAMS, 2 * SHARE, Origin.SETS_STREAM, is_mistake=True, fewest=7),
-    Origin.CUDNN: _Rule(Remedy.LIMIT_CUDNN, 0.25),
-    Origin.AUTOTUNING: _Rule(Remedy.TUNE_AHEAD, 0.25),
-    Origin.KEY_VALUE_CACHE: _Rule(Remedy.SHRINK_CACHE, 0.25),
-    Origin.AUTOCAST_COPY: _Rule(Remedy.NARROW_WEIGHTS, 0.2),
-    Origin.GATHERED: _Rule(Remedy.WRAP_LAYERS, 0.25, Origin.MAKES_FSDP),
-    Origin.REDUCING: _Rule(Remedy.SYNC_GRADIENTS, 0.25, Origin.MAKES_FSDP),
+    Origin.CUBLAS: _Rule(2 * SHARE, Origin.SETS_STREAM, is_mistake=True, fewest=7),
+    Origin.CUDNN: _Rule(0.25),
+    Origin.AUTOTUNING: _Rule(0.25),
+    Origin.KEY_VALUE_CACHE: _Rule(0.25),
+    Origin.AUTOCAST_COPY: _Rule(0.2),
+    Origin.GATHERED: _Rule(0.25, Origin.MAKES_FSDP),
+    Origin.REDUCING: _Rule(0.25, Origin.MAKES_FSDP),
 }
 
 
@@ -45,7 +44,6 @@ def _finding(recording: Recording, worst: Worst, origin: Origin) -> Finding | No
         return None
     if origin is Origin.BUCKETS and recording.has_bucket_views:
         return None
-    is_training = origin is Origin.KEY_VALUE_CACHE and recording.backwards and worst.census.phase != "inference"
     path, size = main_path(blocks), total(blocks)
     if origin is Origin.BUCKETS:  # as DDP rebuilds them it has two sets, and views would save only one
         rebuilt = total(one for one in blocks if one.in_module)
@@ -55,7 +53,7 @@ def _finding(recording: Recording, worst: Worst, origin: Origin) -> Finding | No
         edit=(rule.edit and paths.landmark(recording, rule.edit)) or paths.users_line(recording, path),
         device=worst.device,
         bytes=size,
-        remedy=Remedy.NO_CACHE if is_training else rule.remedy,
+        is_training=bool(recording.backwards) and worst.census.phase != "inference",
         is_mistake=rule.is_mistake,
         share=size / worst.census.level,
         origin=origin,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import Worst, total, worst_moments
 from line_memprof.data.blocks import Blocks, Origin
-from line_memprof.data.findings import Finding, Logits, Remedy
+from line_memprof.data.findings import Finding, Logits
 from line_memprof.data.recording import Recording
 
 _LEAST_SHARE = 0.25
@@ -24,7 +24,6 @@ def find(recording: Recording) -> list[Finding]:
                     edit=arguments or paths.users_line(recording, path),
                     device=worst.device,
                     bytes=total(blocks),
-                    remedy=Remedy.CHUNK_LOSS_TRAINER if arguments else Remedy.CHUNK_LOSS,
                     share=worst.share_of(blocks),
                 )
             )

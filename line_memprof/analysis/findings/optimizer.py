@@ -5,7 +5,7 @@ from __future__ import annotations
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import is_notable, main_path, total, worst_moments
 from line_memprof.data.blocks import Origin
-from line_memprof.data.findings import Finding, OptimizerScratch, Remedy
+from line_memprof.data.findings import Finding, OptimizerScratch
 from line_memprof.data.recording import Recording
 
 
@@ -30,7 +30,6 @@ def find(recording: Recording) -> list[Finding]:
                     or paths.users_line(recording, path),
                     device=worst.device,
                     bytes=saving,
-                    remedy=Remedy.FUSE_OPTIMIZER_TRAINER if arguments else Remedy.FUSE_OPTIMIZER,
                     share=saving / worst.census.level,
                 )
             )

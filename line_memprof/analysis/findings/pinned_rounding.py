@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from line_memprof.analysis import paths
-from line_memprof.data.findings import Finding, PinnedRounding, Remedy
+from line_memprof.data.findings import Finding, PinnedRounding
 from line_memprof.data.recording import PinnedHost, Recording
 
 _SHARE = 0.2  # of all that was pinned at once
@@ -24,7 +24,6 @@ def find(recording: Recording) -> list[Finding]:
             edit=paths.users_line(recording, max(group, key=_waste).path),
             device="host",
             bytes=waste,
-            remedy=Remedy.LIMIT_ROUNDING if recording.can_limit_rounding else Remedy.PIN_WHOLE_POWERS,
             requested=sum(one.requested for one in group),
         )
         for location, group in by_line.items()

@@ -6,13 +6,14 @@ from collections import Counter
 
 from line_memprof.analysis import paths
 from line_memprof.data.blocks import Origin, Segments
-from line_memprof.data.findings import Finding, Remedy, Reserve
+from line_memprof.data.findings import Finding, Reserve
 from line_memprof.data.recording import ROOT, Recording
 
 _LEAST_SHARE = 0.3  # of the reserve
 _LEAST_BYTES = 64 * 2**20
 
-_Waste = tuple[Remedy, list[Segments], int, int]  # the segments, the bytes at stake and a count
+Where = Reserve.Where
+_Waste = tuple[Where, list[Segments], int, int]  # the segments, the bytes at stake and a count
 
 
 def find(recording: Recording) -> list[Finding]:
@@ -27,7 +28,7 @@ def find(recording: Recording) -> list[Finding]:
             wastes.append(_outgrown(history.reserve))
         if Origin.GATHERED not in recording.landmarks:  # FSDP needs its streams
             wastes.append(_on_streams(history.reserve))
-        for remedy, segments, size, count in wastes:
+        for where, segments, size, count in wastes:
             size, made = min(size, reserved - peak), [one for one in segments if one.path != ROOT]
             if size < max(_LEAST_BYTES, _LEAST_SHARE * reserved) or not made:
                 continue
@@ -35,12 +36,12 @@ def find(recording: Recording) -> list[Finding]:
             finding = Reserve(
                 place=paths.locations_on(recording, largest.path)[0].place,
                 edit=None
-                if remedy is Remedy.EXPAND_SEGMENTS
+                if where is Where.OUTGROWN
                 else paths.users_line(recording, largest.stream_setter or largest.path),
                 device=device,
                 bytes=size,
-                remedy=remedy,
-                is_mistake=remedy is not Remedy.EXPAND_SEGMENTS or size >= reserved / 2,
+                where=where,
+                is_mistake=where is not Where.OUTGROWN or size >= reserved / 2,
                 reserved=reserved,
                 peak=peak,
                 count=count,
@@ -60,7 +61,7 @@ def _in_pools(reserve: list[Segments]) -> _Waste:
     for one in segments:
         sizes[one.pool] += one.bytes
     spare = sizes.total() - max(sizes.values(), default=0)
-    return Remedy.SHARE_POOL, segments, min(spare, _unused(segments)), len(sizes)
+    return Where.POOLS, segments, min(spare, _unused(segments)), len(sizes)
 
 
 def _on_streams(reserve: list[Segments]) -> _Waste:
@@ -73,7 +74,7 @@ def _on_streams(reserve: list[Segments]) -> _Waste:
         size = min(sum(one.bytes for one in segments), _unused(main))
     else:
         size = _unused(segments)
-    return Remedy.SAME_STREAM, segments, size, len(streams)
+    return Where.STREAMS, segments, size, len(streams)
 
 
 def _outgrown(reserve: list[Segments]) -> _Waste:
@@ -83,4 +84,4 @@ def _outgrown(reserve: list[Segments]) -> _Waste:
         used[one.stream] += one.used * (not one.pool)
     stream = max(used, key=lambda one: used[one], default=0)
     segments = [one for one in reserve if one.stream == stream and not one.pool and not one.is_expandable]
-    return Remedy.EXPAND_SEGMENTS, segments, _unused(segments), sum(one.count for one in segments)
+    return Where.OUTGROWN, segments, _unused(segments), sum(one.count for one in segments)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import Worst, is_notable, main_path, ran_to_its_end, total, worst_moments
 from line_memprof.data.blocks import Graphs
-from line_memprof.data.findings import Finding, Remedy, UnusedGraph
+from line_memprof.data.findings import Finding, UnusedGraph
 from line_memprof.data.recording import Recording
 
 _LEAST_SHARE = 0.25
@@ -27,7 +27,6 @@ def find(recording: Recording) -> list[Finding]:
                 edit=paths.users_line(recording, graphs.path),
                 device=graphs.device,
                 bytes=graphs.bytes,
-                remedy=Remedy.NO_GRAD,
                 calls=calls,
                 is_certain=is_certain,
             )
@@ -55,7 +54,6 @@ def _in_pieces(recording: Recording, worst: Worst) -> Finding | None:
         edit=paths.users_line(recording, path),
         device=worst.device,
         bytes=total(blocks),
-        remedy=Remedy.NO_GRAD,
         calls=None,
         is_certain=True,
     )

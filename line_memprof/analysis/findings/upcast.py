@@ -7,7 +7,7 @@ from collections import defaultdict
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import SHARE, main_path, total, worst_moments
 from line_memprof.data.blocks import Blocks, Origin
-from line_memprof.data.findings import Finding, Remedy, Upcast
+from line_memprof.data.findings import Finding, Upcast
 from line_memprof.data.recording import Recording
 
 
@@ -29,7 +29,6 @@ def find(recording: Recording) -> list[Finding]:
                     edit=paths.users_line(recording, path),
                     device=worst.device,
                     bytes=total(group),
-                    remedy=Remedy.KEEP_NARROW if is_of_weights else Remedy.CAST_DOWN,
                     is_mistake=is_of_weights,
                     count=count,
                     is_of_weights=is_of_weights,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from line_memprof.analysis import paths
 from line_memprof.analysis.findings.notable import main_path, total, worst_moments
 from line_memprof.data.blocks import Origin
-from line_memprof.data.findings import Finding, Remedy, WrongDevice
+from line_memprof.data.findings import Finding, WrongDevice
 from line_memprof.data.recording import ROOT, Recording
 
 _LARGEST_CONTEXT = 2**30
@@ -33,7 +33,7 @@ def find(recording: Recording) -> list[Finding]:
                     edit=paths.users_line(recording, path),
                     device=worst.device,
                     bytes=total(worst.blocks),
-                    remedy=Remedy.LOAD_ON_HOST if is_loaded else Remedy.SET_DEVICE,
+                    is_loaded=is_loaded,
                     works_on=own[0],
                 )
             )
@@ -57,7 +57,6 @@ def _bare_contexts(recording: Recording, own: str) -> list[Finding]:
                     edit=paths.users_line(recording, path),
                     device=device,
                     bytes=taken[path],
-                    remedy=Remedy.SET_DEVICE_FIRST,
                     works_on=own,
                     has_only_context=True,
                 )

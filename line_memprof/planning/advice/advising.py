@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
-from line_memprof.planning.advice import plan, remedies
-from line_memprof.planning.advice.edit import Edit, Evidence, Untried
-from line_memprof.planning.advice.trying import Edits, Trials
+from line_memprof import remedies
+from line_memprof.data.profile import ProfileData
+from line_memprof.editing.editor import Editor, options_that_may_clash
+from line_memprof.editing.edits import Edit, Proposal, Untried
+from line_memprof.planning.advice import plan
+from line_memprof.planning.advice.trying import NONE, Edits, Trials
 
 
 @dataclass(frozen=True)
@@ -20,41 +23,48 @@ class Advice:
     untried: list[Untried]
 
 
+def proposals_for(profile: ProfileData, main_file: str | None) -> list[Proposal]:
+    """The cheapest first."""
+    editor, ways = Editor(main_file), remedies.ways_in(remedies.Evidence(profile.document))
+    return sorted((proposal for way in ways for proposal in way.propose(editor)), key=lambda found: found.kind.price)
+
+
 def advise(trials: Trials, main_file: str | None, *, has_card: bool) -> Advice:
-    evidence = Evidence(trials.begin(), trials.job.card, main_file)
-    proposals = [one for remedy in remedies.ALL for one in remedy.propose(evidence)]
-    trials.order = [one for one in proposals if isinstance(one, Edit)]
+    proposals = proposals_for(trials.outcome(NONE).require_complete().profile, main_file)
+    trials.order = [proposal for proposal in proposals if isinstance(proposal, Edit)]
     edits = plan.usable(trials, trials.order)
     if not has_card:
-        chosen = plan.lowest(trials, [one for one in edits if one.kind.is_exact])
+        chosen = plan.lowest(trials, [edit for edit in edits if edit.kind.is_exact])
     elif (cheapest := plan.cheapest_that_fits(trials, edits)) is not None:
         chosen = cheapest
     else:
         chosen = plan.lowest(trials, edits)
 
-    alone = [one for one in edits if not one.kind.rung and plan.saves(trials, frozenset([one]))]
-    changes = {one: frozenset([one]) for one in _best_of_alternatives(trials, alone, chosen)}
+    alone = [edit for edit in edits if not edit.kind.rung and plan.saves(trials, frozenset([edit]))]
+    changes = {edit: frozenset([edit]) for edit in _best_of_alternatives(trials, alone, chosen)}
     for edit in chosen - changes.keys():
         changes[edit] = frozenset([edit]) if edit.kind.rung and plan.saves(trials, frozenset([edit])) else chosen
-    ranked = sorted(trials.sorted(frozenset(changes)), key=lambda one: trials.outcome(changes[one]).peak)
-    ranked.sort(key=lambda one: len(changes[one]) > 1)
-    untried = [one for one in proposals if isinstance(one, Untried) and not one.kind.rung]
-    untried += [one for edit in trials.order if (one := _clash(trials, edit))]
-    return Advice(trials, has_card, _names(ranked), {one: changes[one] for one in ranked}, chosen, untried)
+    ranked = sorted(trials.sorted(frozenset(changes)), key=lambda edit: trials.outcome(changes[edit]).peak)
+    ranked.sort(key=lambda edit: len(changes[edit]) > 1)
+    untried = [proposal for proposal in proposals if isinstance(proposal, Untried) and not proposal.kind.rung]
+    untried += [failure for edit in trials.order if (failure := _failure(trials, edit))]
+    return Advice(trials, has_card, _names(ranked), {edit: changes[edit] for edit in ranked}, chosen, untried)
 
 
 def _best_of_alternatives(trials: Trials, edits: list[Edit], chosen: Edits) -> list[Edit]:
-    by_merit = sorted(edits, key=lambda one: (one in chosen, -trials.outcome(frozenset([one])).peak))
-    planned = {(one.kind.name, one.kind.group) for one in chosen if one.kind.group}
-    best = {(one.kind.name, one.kind.group or id(one)): one for one in by_merit}
-    return [one for key, one in best.items() if one in chosen or key not in planned]
+    by_merit = sorted(edits, key=lambda edit: (edit in chosen, -trials.outcome(frozenset([edit])).peak))
+    planned = {(edit.kind.name, edit.kind.group) for edit in chosen if edit.kind.group}
+    best = {(edit.kind.name, edit.kind.group or id(edit)): edit for edit in by_merit}
+    return [edit for key, edit in best.items() if edit in chosen or key not in planned]
 
 
-def _clash(trials: Trials, edit: Edit) -> Untried | None:
-    """An option that a call also gets from a dictionary, as it does from a config file."""
-    error = None if edit.kind.rung else trials.outcome(frozenset([edit])).error
-    _, marker, option = (error or "").partition("multiple values for keyword argument ")
-    return Untried(edit.kind, option.strip("'"), "it comes from a dictionary or a config file") if marker else None
+def _failure(trials: Trials, edit: Edit) -> Untried | None:
+    """An edit under which the job failed is no advice, but the user is told, since the fault may be ours."""
+    if edit.kind.rung or not (outcome := trials.outcome(frozenset([edit]))).error:
+        return None
+    if outcome.mishaps.error_type == "TypeError" and (options := options_that_may_clash(edit)):
+        return Untried(edit.kind, ", ".join(options), "it comes from a dictionary or a config file")
+    return Untried(edit.kind, edit.kind.name, f"the job failed with that edit: {outcome.error.rstrip('.')}")
 
 
 def _names(edits: list[Edit]) -> dict[Edit, str]:

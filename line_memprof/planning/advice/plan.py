@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from line_memprof.planning.advice.edit import Edit
+from line_memprof.editing.edits import Edit
 from line_memprof.planning.advice.trying import NONE, Edits, Trials
 
 _LEAST_SAVING, _LEAST_SAVING_OF_RESERVE = 0.005, 0.03
@@ -24,10 +24,10 @@ def saves(trials: Trials, edits: Edits) -> bool:
 
 def usable(trials: Trials, edits: list[Edit]) -> list[Edit]:
     """Those that run. One that saves nothing alone stays, since it may once the peak has moved."""
-    trials.run_all(frozenset([one]) for one in edits if not one.kind.rung)
-    working = [one for one in edits if not one.kind.rung and trials.works(frozenset([one]))]
-    groups = {one.kind.group for one in working}
-    return [one for one in edits if one in working or (one.kind.rung and one.kind.group in groups)]
+    trials.run_all(frozenset([edit]) for edit in edits if not edit.kind.rung)
+    working = [edit for edit in edits if not edit.kind.rung and trials.works(frozenset([edit]))]
+    groups = {edit.kind.group for edit in working}
+    return [edit for edit in edits if edit in working or (edit.kind.rung and edit.kind.group in groups)]
 
 
 def lowest(trials: Trials, edits: list[Edit]) -> Edits:
@@ -39,12 +39,12 @@ def lowest(trials: Trials, edits: list[Edit]) -> Edits:
 def cheapest_that_fits(trials: Trials, edits: list[Edit]) -> Edits | None:
     if trials.fits(NONE):
         return NONE
-    for price in sorted({_price(one) for one in edits}):
-        alone = [frozenset([one]) for one in edits if _price(one) == price and not one.kind.rung]
-        for single in sorted(alone, key=lambda one: trials.outcome(one).peak_reserved):
+    for price in sorted({_price(edit) for edit in edits}):
+        alone = [frozenset([edit]) for edit in edits if _price(edit) == price and not edit.kind.rung]
+        for single in sorted(alone, key=lambda single: trials.outcome(single).peak_reserved):
             if saves(trials, single) and trials.fits(single):
                 return single
-        whole = _working_together(trials, [one for one in edits if _price(one) <= price])
+        whole = _working_together(trials, [edit for edit in edits if _price(edit) <= price])
         if trials.fits(whole):
             return _pruned(trials, whole, trials.fits)
     return None
@@ -55,22 +55,22 @@ def _price(edit: Edit) -> tuple[bool, int, int]:
 
 
 def _working_together(trials: Trials, edits: Iterable[Edit]) -> Edits:
-    """Of edits that exclude each other, the dearest is the strongest."""
+    """Among alternatives, the costliest edit saves the most."""
 
     def strength(edit: Edit) -> tuple[int, int, int]:
         return edit.kind.price, edit.kind.rung, 0 if edit.kind.rung else -trials.outcome(frozenset([edit])).peak
 
-    chosen = list({one.kind.group or one: one for one in sorted(edits, key=strength)}.values())
+    chosen = list({edit.kind.group or edit: edit for edit in sorted(edits, key=strength)}.values())
     if trials.works(frozenset(chosen)):
         return frozenset(chosen)
     together = NONE
-    for edit in sorted(chosen, key=lambda one: trials.outcome(frozenset([one])).peak):
+    for edit in sorted(chosen, key=lambda edit: trials.outcome(frozenset([edit])).peak):
         together |= {edit} if trials.works(together | {edit}) else NONE
     return together
 
 
 def _pruned(trials: Trials, edits: Edits, is_enough: Callable[[Edits], bool]) -> Edits:
-    helpful = frozenset(one for one in edits if one.kind.rung or lowers_peak(trials, frozenset([one])))
+    helpful = frozenset(edit for edit in edits if edit.kind.rung or lowers_peak(trials, frozenset([edit])))
     if helpful != edits and is_enough(helpful):
         edits = helpful
     for edit in sorted(trials.sorted(edits), key=_price, reverse=True):

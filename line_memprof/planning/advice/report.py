@@ -49,7 +49,7 @@ def document(advice: Advice) -> dict[str, Any]:
             "name": advice.names[edit],
             "patch": _patch_text(advice, run),
             **peaks(run),
-            "exact": all(one.kind.is_exact for one in run),
+            "exact": all(part.kind.is_exact for part in run),
             "cost": edit.kind.cost,
             "together_with": _named(advice, run - {edit}),
         }
@@ -60,7 +60,10 @@ def document(advice: Advice) -> dict[str, Any]:
         "baseline": {**peaks(NONE), "fits": _fits(advice, NONE)},
         "changes": changes,
         "plan": {**plan, "fits": _fits(advice, advice.plan)},
-        "not_tried": [{"name": one.kind.name, "option": one.option, "reason": one.reason} for one in advice.untried],
+        "not_tried": [
+            {"name": untried.kind.name, "option": untried.option, "reason": untried.reason}
+            for untried in advice.untried
+        ],
         "warnings": warnings(advice),
     }
 
@@ -86,8 +89,8 @@ def write(advice: Advice, terminal: Terminal) -> None:
         for line in _patch_text(advice, frozenset([edit])).split("\n")[:-1]:
             terminal.line("   ", Styled(line.removesuffix("\r"), _COLOURS.get(line[0])))
     terminal.line()
-    for one in advice.untried:
-        terminal.line(f"Not tried: {one.option}, since {one.reason}.")
+    for untried in advice.untried:
+        terminal.line(f"Not tried: {untried.option}, since {untried.reason}.")
     _write_plan(advice, terminal)
 
 
@@ -106,7 +109,7 @@ def _on_card(advice: Advice, edits: Edits) -> str:
 def _write_plan(advice: Advice, terminal: Terminal) -> None:
     outcome, is_hopeless = advice.trials.outcome(advice.plan), advice.has_card and not advice.trials.fits(advice.plan)
     if advice.plan:
-        change = "Results are unchanged." if all(one.kind.is_exact for one in advice.plan) else "Results change."
+        change = "Results are unchanged." if all(edit.kind.is_exact for edit in advice.plan) else "Results change."
         text = f"Plan: {' + '.join(_named(advice, advice.plan))}. Peak {readable(outcome.peak)}. {change}"
         terminal.line(Styled(text + _on_card(advice, advice.plan), "bold"))
     elif advice.has_card and not is_hopeless:

@@ -7,11 +7,12 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from line_memprof.editing import patch, rewriting
+from line_memprof.editing.edits import Edit
+from line_memprof.editing.source import Source
 from line_memprof.planning import needs, trial
-from line_memprof.planning.advice import patch, rewriting
-from line_memprof.planning.advice.edit import Edit
-from line_memprof.planning.advice.source import Source
-from line_memprof.planning.trial import Job, Outcome, Witness
+from line_memprof.planning.trial import Job, Outcome
+from line_memprof.remedies import Evidence
 
 Edits = frozenset[Edit]
 NONE: Edits = frozenset()
@@ -25,18 +26,8 @@ class Trials:
         self.order: list[Edit] = []  # in which edits are made and named
         self._outcomes: dict[tuple[Edits, bool], Outcome] = {}
 
-    def begin(self) -> Outcome:
-        """Gives the run that was watched closely. The figures come from another, which no hook could have changed."""
-        with _pool() as pool:
-            watching = pool.submit(trial.run, self.job, is_limited=False, witness=Witness.CLOSE)
-            self.outcome(NONE).require_complete()
-        watched = watching.result()
-        if not watched.is_complete:
-            watched = trial.run(self.job, is_limited=False, witness=Witness.CLOSE)
-        return watched if watched.is_complete else self.outcome(NONE)
-
     def sorted(self, edits: Edits) -> list[Edit]:
-        return [one for one in self.order if one in edits]
+        return [edit for edit in self.order if edit in edits]
 
     def patch(self, edits: Edits, *, hides_secrets: bool = True) -> bytes:
         return patch.unified(self._files(edits), hides_secrets=hides_secrets)
@@ -48,18 +39,19 @@ class Trials:
         if (edits, is_limited) not in self._outcomes:
             files = {source.path: content for source, content in self._files(edits).items()}
             job = dataclasses.replace(self.job, edits=files)
-            outcome = trial.run(job, is_limited=is_limited, witness=Witness.STEPS)
+            outcome = trial.run(job, is_limited=is_limited)
             self._outcomes[edits, is_limited] = outcome
-            names = " + ".join(one.kind.name for one in self.sorted(edits)) or "as it is"
+            names = " + ".join(edit.kind.name for edit in self.sorted(edits)) or "as it is"
             self._report(names + f", on {needs.card_text(job.card)}" * is_limited, outcome)
         return self._outcomes[edits, is_limited]
 
     def run_all(self, sets: Iterable[Edits]) -> None:
-        wanted = [one for one in dict.fromkeys(sets) if (one, False) not in self._outcomes]
+        wanted = [edits for edits in dict.fromkeys(sets) if (edits, False) not in self._outcomes]
         with _pool() as pool:
             list(pool.map(self.outcome, wanted))
         for edits in wanted if len(wanted) > 1 else ():
-            if "already in use" in self.outcome(edits).log.lower():  # two runs wanted the same port
+            outcome = self.outcome(edits)
+            if outcome.error and outcome.mishaps.found_address_in_use:  # two runs wanted the same port
                 del self._outcomes[edits, False]
 
     def works(self, edits: Edits) -> bool:
@@ -80,5 +72,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
 
 
-def _trained(outcome: Outcome) -> set[int]:
-    return {event.facts["count"] for event in outcome.events if event.what == "trained"}
+def _trained(outcome: Outcome) -> dict[int, int]:
+    """For each optimizer, known by its number of weights: the most of them that had a gradient at a step."""
+    steps = [call.options for profile in outcome.profiles for call in Evidence(profile.document).calls("step")]
+    return dict(sorted((step["weights"], step["with_gradients"]) for step in steps))

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Line, Place
 from line_memprof.reports import columns
-from line_memprof.reports.diff.edits import Edit, Edits
+from line_memprof.reports.diff.edits import EditedLines, Edits
 from line_memprof.reports.diff.matching import Pair, paired_lines
 
 LINE_FIELDS = ("at_peak", "peak", "net")  # in the order in which they rank a line
@@ -47,7 +47,7 @@ class Side(TypedDict):
 class Comparison(TypedDict):
     old: Side
     new: Side
-    edits: list[Edit]
+    edits: list[EditedLines]
     devices: dict[str, dict[str, Change]]
     lines: list[LineChange]  # largest change first
 

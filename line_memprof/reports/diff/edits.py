@@ -15,14 +15,14 @@ from line_memprof.reports.diff.matching import paired_files
 Text = list[tuple[int, str]]  # numbered lines
 
 
-class Edit(TypedDict):
+class EditedLines(TypedDict):
     file: str | None  # None for the command
     lineno: int | None  # in the new file
     old: list[str]
     new: list[str]
 
 
-class Source:
+class SavedSource:
     """What one profile knows of its files."""
 
     def __init__(self, profile: ProfileData) -> None:
@@ -48,7 +48,7 @@ class Source:
 
 class Edits:
     def __init__(self, old: ProfileData, new: ProfileData) -> None:
-        self.old, self.new = Source(old), Source(new)
+        self.old, self.new = SavedSource(old), SavedSource(new)
         self.all = _of_command(old, new)  # in the user's own files
         self._new_files = paired_files(self.old.files, self.new.files)
         # Two versions of a script are often kept side by side, under two names.
@@ -102,7 +102,7 @@ class Edits:
         return "not_run" if has_function and line["hits"] else "idle"
 
     @staticmethod
-    def _has_new_name(line: Line, own: Source) -> bool:
+    def _has_new_name(line: Line, own: SavedSource) -> bool:
         text = own.functions[line["file"]].get(line["function"], [])
         heading = next((number for number, one in text if one.lstrip().startswith(("def ", "async def "))), None)
         return heading in own.edited[line["file"]]
@@ -118,7 +118,7 @@ def _is_code(text: str) -> bool:
     return bool(text.strip()) and not text.lstrip().startswith("#")
 
 
-def _of_command(old: ProfileData, new: ProfileData) -> list[Edit]:
+def _of_command(old: ProfileData, new: ProfileData) -> list[EditedLines]:
     runs = [run for one in (old, new) if (run := one.document.get("run")) and run.get("is_program")]
     arguments = [[shlex.join(run["command"][1:])] if run["command"][1:] else [] for run in runs]
     if len(runs) < 2 or arguments[0] == arguments[1]:

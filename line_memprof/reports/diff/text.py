@@ -7,7 +7,7 @@ from collections.abc import Callable
 from line_memprof.data.places import clipped, short_path
 from line_memprof.reports.diff import wording
 from line_memprof.reports.diff.comparison import Comparison, LineChange
-from line_memprof.reports.diff.edits import Edit
+from line_memprof.reports.diff.edits import EditedLines
 from line_memprof.sizes import Unit, readable
 from line_memprof.terminal import Styled, Terminal
 
@@ -27,7 +27,7 @@ def write(comparison: Comparison, terminal: Terminal, unit: Unit | None, top: in
         _write_device(comparison, device, terminal, unit.text if unit else readable, top)
 
 
-def _write_edits(edits: list[Edit], terminal: Terminal, most_rows: int) -> None:
+def _write_edits(edits: list[EditedLines], terminal: Terminal, most_rows: int) -> None:
     rows = [
         (wording.place_of_edit(edit) * (not at), sign, text)
         for edit in edits

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from line_memprof.data.places import short_path, short_place
 from line_memprof.reports.diff.comparison import Comparison, LineChange, Side
-from line_memprof.reports.diff.edits import Edit
+from line_memprof.reports.diff.edits import EditedLines
 from line_memprof.reports.text import DRY_RUN_NOTICE
 from line_memprof.sizes import readable
 
@@ -115,5 +115,5 @@ def place_of(line: LineChange) -> str:
     return short_place(line) + f" ({note})" * bool(note)
 
 
-def place_of_edit(edit: Edit) -> str:
+def place_of_edit(edit: EditedLines) -> str:
     return f"{short_path(edit['file'])}:{edit['lineno']}" if edit["file"] else "the program's arguments"

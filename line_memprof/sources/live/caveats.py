@@ -41,8 +41,8 @@ def of_tracing(watchlist: Watchlist, report: LedgerStruct) -> list[str]:
     warnings = [text for flag, text in _FLAGS.items() if report[flag]]
     if watchlist.tracer.fault:
         warnings.append(
-            f"The profiler met a {watchlist.tracer.fault} while looking at some code or modules, so their memory may "
-            "be on their callers. To see such code, name it with -p or in LineProfiler()."
+            f"The profiler met a {watchlist.tracer.fault} while looking at some code or modules. So their memory may "
+            "be on their callers, and remedies may be missing. To see such code, name it with -p or in LineProfiler()."
         )
     if _tracer.switches_may_be_missed():
         warnings.append(

@@ -18,8 +18,13 @@ def card(device: int) -> CardDetails | None:
     try:
         properties = sys.modules["torch"].cuda.get_device_properties(device)
         name, capacity = str(properties.name), int(properties.total_memory)
-        options = cards.options_for(name, capacity)
-        return {"name": name, "capacity": capacity, "options": options, "uuid": str(properties.uuid)}
+        return {
+            "name": name,
+            "capacity": capacity,
+            "options": cards.options_for(name, capacity),
+            "uuid": str(properties.uuid),
+            "capability": [int(properties.major), int(properties.minor)],
+        }
     except (RuntimeError, AssertionError, AttributeError):  # a forked child, or a test that has mocked torch
         return None
 

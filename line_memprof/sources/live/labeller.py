@@ -1,4 +1,7 @@
-"""Tells the ledger which blocks are weights, gradients and optimizers' state. The tracer calls the `saw_` methods."""
+"""Tells the ledger which blocks are weights, gradients and optimizers' state.
+
+The tracer calls the `saw_` methods, and those of `call_log` and `passes`.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,9 @@ from typing import Any
 
 from line_memprof import internals
 from line_memprof.data.blocks import KINDS, Origin
+from line_memprof.sources.live.calls import CallLog
 from line_memprof.sources.live.leaks import LeakWatch
+from line_memprof.sources.live.passes import Passes
 from line_memprof.sources.live.storages import live_instances, storage_of
 from line_memprof.tracing import _tracer
 from line_memprof.tracing.compiled import dynamo, inductor
@@ -30,6 +35,8 @@ class Labeller:
     def __init__(self, watchlist: Watchlist, explains: bool) -> None:
         self.warnings: list[str] = []
         self.leaks = LeakWatch(watchlist)
+        self.call_log = CallLog()
+        self.passes = Passes(self.call_log)
         self.has_bucket_views = False  # a DDP model's gradients are views of its buckets
         self._watchlist, self._tracer, self._explains = watchlist, watchlist.tracer, explains
         self._modules: dict[int, weakref.ref[Any]] = {}  # by id: those that the tracer knows by their address
@@ -93,6 +100,8 @@ class Labeller:
         count = self._steps[optimizer] = self._steps.get(optimizer, 0) + 1
         if count <= 4 or count % 128 in (1, 2):
             self._label(self._of_optimizer(optimizer))
+        if count <= 4:
+            self.call_log.saw_step(optimizer)
 
     def saw_turns(self, _: int) -> None:
         if connection.access is Access.EVENTS:

@@ -20,6 +20,7 @@ from line_memprof.data.recording import (
 )
 from line_memprof.data.schema import Footprint
 from line_memprof.sources.live import caveats, census, devices, files
+from line_memprof.sources.live.calls import process_options
 from line_memprof.sources.live.course import Course
 from line_memprof.sources.live.labeller import Labeller
 from line_memprof.sources.live.locations import LedgerStruct, Locations, device_name, lines_that_own_or_lead_to_bytes
@@ -67,7 +68,8 @@ def record(
         has_operators=observer is not None and connection.explains,
         has_outside=observer is not None and has_events and caveats.knows_outside(),
         pinned=[PinnedHost(**one) for one in report["pinned"]] if knows_pinned else None,
-        can_limit_rounding=internals.can_limit_pinned_rounding(),
+        calls=labeller.call_log.calls,
+        options=process_options(),
         peak_rss=course.peak_rss(),
         dry_run=dry_run.is_active(),
         graphs=census.graphs(report),

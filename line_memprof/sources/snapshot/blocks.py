@@ -12,7 +12,7 @@ def rounded(request: int) -> int:
     return max(-(-request // _GRANULE) * _GRANULE, _GRANULE)
 
 
-class Layout:
+class SegmentMap:
     """Where one device's segments and large blocks lie. Expandable segments are left out: they always split."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from line_memprof.data.recording import ROOT, DeviceHistory, Failure, Holding, Moment
-from line_memprof.sources.snapshot.blocks import Layout, rounded
+from line_memprof.sources.snapshot.blocks import SegmentMap, rounded
 from line_memprof.sources.snapshot.stacks import Stacks
 
 Item = dict[str, Any]  # one of torch's events, segments or blocks
@@ -31,7 +31,7 @@ class Replay:
         self.failures: list[Failure] = []
         self.frees_have_stacks = self.sizes_differ = self.lost_early_events = False
 
-        self._stacks, self._events, self._layout = stacks, events, Layout()
+        self._stacks, self._events, self._layout = stacks, events, SegmentMap()
         actions = {event["action"] for event in events}
         self.has_history = not actions.isdisjoint({"alloc", "oom", "free_requested", "free_completed", "free"})
         # Old releases have no free_requested, and lower the allocated total only when the block is free again.

@@ -89,7 +89,7 @@ class Follower:
             return -1
 
         own = watched.index_of(graph.compiled)
-        steps = _Steps(watched)
+        steps = _FrameIndexes(watched)
         # What has no line of its own goes to the function's first one.
         start: Route = () if own is None else ((own, graph.compiled.co_firstlineno),)
 
@@ -115,7 +115,7 @@ class Follower:
         return watched.tracer.add_generated(Made.FORWARD_GRAPH if is_forward else Made.BACKWARD_GRAPH, own, routes)
 
 
-class _Steps:
+class _FrameIndexes:
     def __init__(self, watched: Watched) -> None:
         self._watched = watched
         self._indexes: dict[Frame, int | None] = {}

@@ -11,7 +11,7 @@ from line_memprof import internals, origins
 from line_memprof.tracing._tracer import variables_of
 from line_memprof.tracing.compiled import dynamo, inductor
 from line_memprof.tracing.compiled.dynamo import ByCode
-from line_memprof.tracing.compiled.placing import Placement, Source, place_fx
+from line_memprof.tracing.compiled.placing import GraphSource, Placement, place_fx
 
 
 class Graph(NamedTuple):
@@ -22,7 +22,7 @@ class Graph(NamedTuple):
 
 _graphs: ByCode[Graph] = ByCode()
 # Each compiled graph has its own class of autograd node, which joins its forward and backward parts.
-_sources: weakref.WeakKeyDictionary[type, Source] = weakref.WeakKeyDictionary()
+_sources: weakref.WeakKeyDictionary[type, GraphSource] = weakref.WeakKeyDictionary()
 _latest_placer: tuple[weakref.ref[object], inductor.Placer] | None = None  # a wrapper's functions come together
 
 
@@ -63,7 +63,7 @@ def _recognise(code: CodeType) -> Graph | None:
         frame = frame.f_back
     if frame is None or holder is None:
         return None
-    source = Source(dynamo.original(frame.f_code), dynamo.trace_of(frame.f_code))
+    source = GraphSource(dynamo.original(frame.f_code), dynamo.trace_of(frame.f_code))
     if node_class:
         source = _sources.setdefault(node_class, source)
     return Graph(source.code, id(frame.f_code), _place(code, holder, source, False))
@@ -73,7 +73,7 @@ def _is_torchs(code: CodeType) -> bool:
     return origins.is_placeholder(code.co_filename) or origins.is_library(code.co_filename)
 
 
-def _place(code: CodeType, holder: object, source: Source, is_backward: bool) -> Placement:
+def _place(code: CodeType, holder: object, source: GraphSource, is_backward: bool) -> Placement:
     global _latest_placer
     if not origins.is_generated(code.co_filename):
         return place_fx(code, holder)

@@ -18,7 +18,7 @@ from line_memprof import internals, origins
 from line_memprof.tracing.code_objects import last_line
 from line_memprof.tracing.compiled import frames, relocation
 from line_memprof.tracing.compiled.frames import Frame, Stack
-from line_memprof.tracing.compiled.placing import Placement, Source
+from line_memprof.tracing.compiled.placing import GraphSource, Placement
 from line_memprof.tracing.compiled.wrapper import Kernel, Statement, Wrapper
 
 _BUFFER = re.compile(r"\bbuf\d+\b")
@@ -35,7 +35,7 @@ def note_input(module: Any, graph: Any) -> None:
 class Placer:
     """For all the functions of one wrapper."""
 
-    def __init__(self, graph: Any, source: Source, is_backward: bool) -> None:
+    def __init__(self, graph: Any, source: GraphSource, is_backward: bool) -> None:
         code, line_map, text = (getattr(graph, name, None) for name in internals.INDUCTOR_GRAPH_PARTS)
         self._wrapper = wrapper = Wrapper(code or "", line_map or [], text or "")
         self._source, self._is_backward = source, is_backward

@@ -14,7 +14,7 @@ from line_memprof.tracing.compiled.frames import Frame, Stack
 
 
 @dataclass
-class Source:
+class GraphSource:
     """What a forward graph was compiled from. Its backward graph shares this."""
 
     code: CodeType  # the user's function

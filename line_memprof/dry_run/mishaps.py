@@ -1,0 +1,41 @@
+"""What went wrong in a trial of `fit` or `advise`. Its processes write that down, since some save no profile."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from line_memprof.data.secrets import Hider
+
+TRIAL_VARIABLE = "LINE_MEMPROF_DRY_RUN_TRIAL"  # its folder
+_LONGEST_MESSAGE = 400
+
+_folder = os.environ.get(TRIAL_VARIABLE)  # read now, since the program may empty its environment
+
+
+@dataclass(frozen=True)
+class Mishaps:
+    error_type: str | None = None  # these two are of the first error that ended a process. Others follow from it
+    error_text: str | None = None
+    lacked_room: bool = False  # for a library's own memory, outside torch's allocator
+    found_address_in_use: bool = False
+
+
+def note_error(error: BaseException | None) -> None:
+    """It does nothing outside a trial, and for an exit that gives only a status."""
+    if _folder is None or error is None or (isinstance(error, SystemExit) and not isinstance(error.code, str)):
+        return
+    message = next((line for line in str(error).splitlines() if line.strip()), "").strip()
+    Path(_folder, f"error-{time.monotonic_ns():020}.json").write_text(json.dumps([type(error).__name__, message]))
+
+
+def read(folder: Path, hider: Hider) -> Mishaps:
+    kind = text = None
+    if errors := [content for path in sorted(folder.glob("error-*.json")) if (content := path.read_text())]:
+        kind, message = json.loads(errors[0])
+        text = hider.in_text(f"{kind}: {message}" if message else kind)[:_LONGEST_MESSAGE]
+    # `note_in_trial` in csrc/dry_run/guard/run.h makes these two files.
+    return Mishaps(kind, text, (folder / "no-room").exists(), (folder / "address-in-use").exists())

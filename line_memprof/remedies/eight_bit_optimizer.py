@@ -1,0 +1,45 @@
+"""Keeps Adam's two moments in 8 bits, with bitsandbytes."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from line_memprof.data.calls import Call
+from line_memprof.editing.changes import Change, Import, Replace, SetKeyword
+from line_memprof.editing.edits import Edit, EditKind, Price, Proposal, Untried
+from line_memprof.remedies._way import Evidence, Way
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+_COST = "results change: the optimizer's state is rounded. It needs bitsandbytes"
+KIND = EditKind("8bit_optimizer", _COST, Price.OTHER_OPTIMIZER, is_exact=False, group="optimizer")
+_CLASSES = {"torch.optim.adam.Adam": "Adam8bit", "torch.optim.adamw.AdamW": "AdamW8bit"}
+_LEAST_SHARE = 0.01
+
+
+def ways(evidence: Evidence) -> Iterator[Way]:
+    if adams := [call for call in evidence.calls("optimizer") if call.options["class"] in _CLASSES]:
+        yield Way(propose=functools.partial(_propose, evidence, adams))
+
+
+def _propose(evidence: Evidence, adams: list[Call], editor: Editor) -> Iterator[Proposal]:
+    if evidence.device.get("at_peak_kinds", {}).get("optimizer", 0) < _LEAST_SHARE * (evidence.device["peak"] or 0):
+        return
+    if importlib.util.find_spec("bitsandbytes") is None:
+        yield Untried(KIND, "an 8-bit optimizer", "bitsandbytes is not installed")
+        return
+    changes: list[Change] = []
+    for adam in adams:
+        for source, call in editor.written([adam]):
+            changes.append(Replace(source, call.func, f"bitsandbytes.optim.{_CLASSES[adam.options['class']]}"))
+            changes += [SetKeyword(source, call, name, None) for name in ("fused", "foreach")]
+            changes.append(Import(source, "bitsandbytes"))
+    if changes:
+        yield Edit(KIND, tuple(changes))
+    else:
+        yield from editor.set_options(KIND, evidence.calls("training_arguments"), optim='"adamw_bnb_8bit"')

@@ -1,0 +1,41 @@
+"""Lets the allocator grow its segments, so that its cache is not split up."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from line_memprof.data.findings import Fragmentation, Reserve
+from line_memprof.editing.changes import Prologue
+from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.remedies._way import Evidence, Way, any_of, finding_of
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+KIND = EditKind("expandable_segments", "none to speak of")
+VARIABLE, SETTING = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
+
+
+def with_setting(settings: str | None) -> str:
+    return ",".join(filter(None, (settings, SETTING)))
+
+
+def ways(evidence: Evidence) -> Iterator[Way]:
+    settings = evidence.option("allocator")
+    if SETTING in (settings or "").replace(" ", ""):
+        return
+    words = f"set {VARIABLE}={SETTING}."
+    unpinned = any_of(finding_of(Fragmentation, pinned_by=None), finding_of(Reserve, where=Reserve.Where.OUTGROWN))
+    yield Way(f"To let the allocator reuse it, {words}", unpinned, functools.partial(_propose, with_setting(settings)))
+    yield Way(f"Allocate long-lived tensors before large temporary ones, or {words}", finding_of(Fragmentation))
+
+
+def _propose(settings: str, editor: Editor) -> Iterator[Proposal]:
+    if source := editor.source(editor.main_file):
+        value = repr(settings).replace("'", '"')
+        yield Edit(KIND, (Prologue(source, f'import os\nos.environ["{VARIABLE}"] = {value}'),))
+    else:
+        yield Untried(KIND, f"{VARIABLE}={settings}", "the job has no script in the current folder")

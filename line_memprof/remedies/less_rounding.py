@@ -1,0 +1,22 @@
+"""Keeps torch from rounding pinned host memory up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from line_memprof.data.findings import PinnedRounding
+from line_memprof.remedies._way import Evidence, Way, finding_of
+
+_POWERS_OF_TWO = "pieces whose sizes are powers of two"
+_FIRST_WITH_THRESHOLD = (2, 14)  # torch refuses an allocator option that it does not know
+
+
+def ways(evidence: Evidence) -> Iterator[Way]:
+    run = evidence.document.get("run")
+    version = tuple(map(int, re.findall(r"\d+", (run and run["versions"].get("torch")) or "")[:2]))
+    if version >= _FIRST_WITH_THRESHOLD:
+        words = f"Set PYTORCH_CUDA_ALLOC_CONF=pinned_max_round_threshold_mb:1, or pin {_POWERS_OF_TWO}."
+    else:
+        words = f"Pin {_POWERS_OF_TWO}, or cut several tensors from one such buffer."
+    yield Way(words, finding_of(PinnedRounding))

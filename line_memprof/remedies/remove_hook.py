@@ -1,0 +1,16 @@
+"""Removes hooks that keep tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from line_memprof.data.findings import Pileup
+from line_memprof.data.recording import Grip
+from line_memprof.remedies._way import Evidence, Way, finding_of
+
+
+def ways(evidence: Evidence) -> Iterator[Way]:
+    yield Way(
+        "Keep the handle that registering the hook gives, and call handle.remove() when you are done.",
+        finding_of(Pileup, held_by=Grip.HOOK),
+    )

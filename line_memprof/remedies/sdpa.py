@@ -1,0 +1,41 @@
+"""Replaces eager attention by a fused kernel, which stores no scores."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from line_memprof.data.calls import Call
+from line_memprof.data.findings import AttentionScores
+from line_memprof.editing.changes import Replace
+from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.remedies._way import Evidence, Way, finding_of
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+KIND = EditKind("sdpa", "none; usually faster")
+_OTHER_DROPOUT = dataclasses.replace(KIND, cost="attention's dropout draws other random numbers", is_exact=False)
+
+
+def ways(evidence: Evidence) -> Iterator[Way]:
+    words = "Use F.scaled_dot_product_attention (SDPA), with inputs that its fused kernels accept."
+    yield Way(words, finding_of(AttentionScores, in_transformers=False))
+    models = [call for call in evidence.calls("model") if "may_use_sdpa" in call.options]
+    eager = [call for call in models if call.options["may_use_sdpa"]]
+    if eager or not models:  # a layer may be run with no model around it
+        cures = finding_of(AttentionScores, in_transformers=True)
+        yield Way('Load the model with attn_implementation="sdpa".', cures, functools.partial(_propose, eager))
+
+
+def _propose(models: list[Call], editor: Editor) -> Iterator[Proposal]:
+    kind = _OTHER_DROPOUT if any(model.options["drops_attention"] for model in models) else KIND
+    sources = dict.fromkeys(filter(None, (editor.source(site.file) for model in models for site in model.stack)))
+    names = "attn_implementation", "_attn_implementation"
+    if changes := tuple(Replace(source, value, '"sdpa"') for source in sources for value in source.values_given(names)):
+        yield Edit(kind, changes)
+    elif models:
+        yield Untried(kind, 'attn_implementation="sdpa"', "eager attention is chosen in a config file or by a library")

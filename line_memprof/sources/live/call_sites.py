@@ -1,0 +1,79 @@
+"""Finds the user's lines that led to the library function that is running."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+from line_memprof import origins
+from line_memprof.data.calls import Site
+from line_memprof.tracing._tracer import variables_of
+
+
+class Callers(NamedTuple):
+    stack: tuple[Site, ...] = ()  # innermost first
+    is_direct: bool = False
+
+
+class SiteFinder:
+    def __init__(self) -> None:
+        self._sites: dict[tuple[str, int, int, int], Site] = {}
+
+    def callers_of(self, frame: FrameType, owner: object = None, *, only_direct: bool = False) -> Callers:
+        """`owner` is the object whose method runs in `frame`.
+
+        A library's frame that was given the same object first is still a part of the call that the user wrote. It is a
+        subclass's method, or a decorator's wrapper.
+        """
+        sites: list[Site] = []
+        is_direct, caller = True, frame.f_back
+        while caller and (is_direct or not only_direct):
+            if _is_users(caller.f_code.co_filename):
+                sites.append(self._site_of(caller))
+            elif is_direct and not sites:
+                is_direct = owner is not None and _first_argument(caller) is owner
+            caller = caller.f_back
+        return Callers(tuple(sites), is_direct and bool(sites))
+
+    def _site_of(self, frame: FrameType) -> Site:
+        code = frame.f_code  # it is not kept, since Dynamo frees a graph's memory when its code dies
+        key = code.co_filename, code.co_firstlineno, frame.f_lineno, frame.f_lasti
+        if key not in self._sites:
+            positions = code.co_positions() if sys.version_info >= (3, 11) else ()
+            _, line, _, column = next(itertools.islice(positions, frame.f_lasti // 2, None), [None] * 4)
+            call_end = (line, column) if line and column else None
+            self._sites[key] = Site(os.path.realpath(code.co_filename), frame.f_lineno or 0, call_end)
+        return self._sites[key]
+
+
+def running_library_frame() -> FrameType:
+    """For code that the tracer calls: the frame whose call or return it is reporting."""
+    frame = sys._getframe(1)
+    while frame.f_back and _is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_ours(filename: str) -> bool:
+    return origins.is_ours(os.path.realpath(filename))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_users(filename: str) -> bool:
+    return not (
+        origins.is_placeholder(filename) or _is_ours(filename) or origins.is_library(os.path.realpath(filename))
+    )
+
+
+def _first_argument(frame: FrameType) -> object:
+    code, variables = frame.f_code, dict(variables_of(frame))
+    if code.co_argcount:
+        return variables.get(code.co_varnames[0])
+    rest = variables.get(code.co_varnames[code.co_kwonlyargcount]) if code.co_flags & inspect.CO_VARARGS else None
+    return rest[0] if isinstance(rest, tuple | list) and rest else None

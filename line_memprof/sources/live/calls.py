@@ -1,0 +1,106 @@
+"""Notes where the program makes the calls that tracing/known_code.py lists, and the options that each one set."""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from line_memprof.data.calls import Call
+from line_memprof.sources.live.call_sites import Callers, SiteFinder, running_library_frame
+
+Options = dict[str, Any]
+
+_MOST_LOOKS = 256  # for each kind of call. A loop makes the same ones again, and each look walks the stack
+_TRAINER_OPTIONS = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing", "optim"),
+    *("eval_accumulation_steps", "bf16", "fp16", "use_liger_kernel"),
+)
+
+
+class CallLog:
+    """It holds none of the program's objects."""
+
+    def __init__(self) -> None:
+        self.sites = SiteFinder()
+        self._calls: dict[tuple[str, Callers, object], Call] = {}
+        self._looks: Counter[str] = Counter()
+
+    @property
+    def calls(self) -> list[Call]:
+        """In the order in which each first happened."""
+        distinct = {(what, callers, repr(call.options)): call for (what, callers, _), call in list(self._calls.items())}
+        return list(distinct.values())
+
+    def note(self, what: str, callers: Callers, options: Options) -> None:
+        self.note_latest(what, callers, repr(options), options)
+
+    def note_latest(self, what: str, callers: Callers, subject: object, options: Options) -> None:
+        """It takes the place of what was noted before about the same subject."""
+        self._calls[what, callers, subject] = Call(what, *callers, options)
+
+    def saw_call(self, call: tuple[str, object]) -> None:
+        """As a known function ends. The object is its `self`, if it has one."""
+        what, owner = call
+        self._looks[what] += 1
+        if self._looks[what] <= _MOST_LOOKS and _is_returning(frame := running_library_frame()):
+            self.note(what, self.sites.callers_of(frame, owner), _READERS[what](owner) if what in _READERS else {})
+
+    def saw_step(self, optimizer: Any) -> None:
+        """An optimizer may be older than the profiler, so its options are read here too."""
+        self._looks["step"] += 1
+        if self._looks["step"] > _MOST_LOOKS:  # a job may have an optimizer for each of its weights
+            return
+        weights = [weight for group in vars(optimizer).get("param_groups", ()) for weight in group["params"]]
+        counts = {"weights": len(weights), "with_gradients": sum(weight.grad is not None for weight in weights)}
+        self.note("step", self.sites.callers_of(running_library_frame()), _of_optimizer(optimizer) | counts)
+
+
+def _is_returning(frame: FrameType) -> bool:
+    """Else an exception is leaving it, and its object may be half built."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
+
+
+def _plain(value: Any) -> Any:
+    value = getattr(value, "value", value)  # of an enumeration
+    return value if isinstance(value, bool | int | float | str | None) else None
+
+
+def _of_optimizer(optimizer: Any) -> Options:
+    kind, defaults = type(optimizer), vars(optimizer).get("defaults", {})
+    accepted = inspect.signature(kind.__init__).parameters
+    options = {name: _plain(defaults.get(name)) for name in ("fused", "foreach") if name in accepted}
+    return {"class": f"{kind.__module__}.{kind.__name__}", **options}
+
+
+def _of_lightning_trainer(trainer: Any) -> Options:
+    base = next(kind for kind in type(trainer).__mro__ if kind.__module__.endswith(".trainer.trainer"))
+    return {
+        "package": base.__module__.removesuffix(".trainer.trainer"),
+        "precision": str(trainer.precision),
+        "accumulate_grad_batches": _plain(trainer.accumulate_grad_batches),
+        "strategy": type(trainer.strategy).__name__,
+    }
+
+
+def process_options(_: object = None) -> Options:
+    """Those that belong to no object."""
+    cudnn = sys.modules.get("torch.backends.cudnn")
+    # torch reads only one of these variables, and the first wins.
+    allocator = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF")
+    return {"cudnn.benchmark": _plain(getattr(cudnn, "benchmark", None)), "allocator": allocator}
+
+
+_READERS: dict[str, Callable[[Any], Options]] = {
+    "optimizer": _of_optimizer,
+    "loader": lambda loader: {"batch_size": _plain(loader.batch_size)},
+    "ddp": lambda model: {"gradient_as_bucket_view": _plain(model.gradient_as_bucket_view)},
+    "training_arguments": lambda arguments: {name: _plain(getattr(arguments, name, None)) for name in _TRAINER_OPTIONS},
+    "lightning_trainer": _of_lightning_trainer,
+    "backend_flag": process_options,
+}

@@ -1,0 +1,159 @@
+"""Follows a model's first forward passes layer by layer, to learn what could be checkpointed and what changes state.
+
+It adds these calls to the log:
+  forward, inference  a call of a model, which is a module that no other module called, with gradients on or off
+  repeated_block      a line of the user's that calls several modules in turn, each of which has layers of its own
+  sequence            a call of an `nn.Sequential`
+  model               where a module was made that has a switch for checkpointing, as libraries' models do
+"""
+
+from __future__ import annotations
+
+import _thread
+import inspect
+import sys
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
+
+from line_memprof import internals, origins
+from line_memprof.data.calls import Site
+from line_memprof.sources.live.call_sites import Callers, running_library_frame
+from line_memprof.sources.live.calls import CallLog, Options
+
+_SWITCHES = ("gradient_checkpointing_enable", "enable_gradient_checkpointing", "set_grad_checkpointing")
+_FLAGS = ("gradient_checkpointing", "grad_checkpointing")  # that those switches set
+# A first pass also fills caches, so it is the second that shows what changes in every pass.
+_PASSES_FOLLOWED = 2
+_MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
+
+State = dict[tuple[int, str], tuple[str, object]]  # by a module's id and an attribute: its class, and the value's mark
+
+
+class _Running(NamedTuple):
+    module: int  # its id
+    callers: Callers
+    state: State | None  # as the call began. None for a layer that is of no interest
+
+
+class Passes:
+    """It holds no module."""
+
+    def __init__(self, log: CallLog) -> None:
+        self._log = log
+        self._passes: Counter[tuple[int, Callers, bool]] = Counter()
+        self._made_at: dict[int, Callers] = {}  # these two are by a module's id
+        self._changes_state: dict[int, list[str]] = {}
+        self._callees: dict[Site, set[int]] = defaultdict(set)
+        self._running: list[_Running] = []
+        self._thread, self._layers_seen = 0, 0
+
+    def saw_module_made(self, call: tuple[str, object]) -> None:
+        module = call[1]
+        if len(self._made_at) < _MOST_MODELS_MADE and _switch_of(module):
+            self._made_at[id(module)] = self._log.sites.callers_of(running_library_frame(), module)
+
+    def saw_model_call(self, model: Any) -> bool:
+        """Gives whether the tracer is to report the calls of its layers, and its return."""
+        torch = sys.modules["torch"]
+        callers, has_gradients = self._log.sites.callers_of(running_library_frame(), model), torch.is_grad_enabled()
+        self._passes[key := (id(model), callers, has_gradients)] += 1
+        if self._passes[key] > _PASSES_FOLLOWED or torch.compiler.is_compiling():
+            return False
+        if not has_gradients:
+            self._log.note("inference", callers, {})
+            self._note_models(model, has_gradients=False)
+            return False
+        weights = [weight for weight in torch.nn.Module.parameters(model) if weight.requires_grad]
+        is_float32 = any(weight.dtype is torch.float32 for weight in weights) and not torch.is_autocast_enabled()
+        has_old_gradients = any(weight.is_leaf and weight.grad is not None for weight in weights)
+        self._log.note("forward", callers, {"is_float32": is_float32, "has_old_gradients": has_old_gradients})
+        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, _state_of(model))]
+        return True
+
+    def saw_layer_call(self, layer: Any) -> bool:
+        """This and the next give whether to go on reporting."""
+        if _thread.get_ident() == self._thread:
+            self._layers_seen += 1
+            has_layers = bool(vars(layer).get(internals.MODULES_CHILDREN))
+            frame = running_library_frame()
+            callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
+            state = _state_of(layer) if callers.is_direct or _switch_of(layer) else None
+            self._running.append(_Running(id(layer), callers, state))
+        return self._layers_seen < _MOST_LAYERS
+
+    def saw_return(self, module: Any) -> bool:
+        if _thread.get_ident() != self._thread or not self._running or self._running[-1].module != id(module):
+            return bool(self._running)
+        _, callers, before = self._running.pop()
+        if before is not None:
+            changed = {kind for key, (kind, mark) in _state_of(module).items() if before.get(key) != (kind, mark)}
+            self._changes_state[id(module)] = sorted(changed)
+        if callers.is_direct:
+            self._note_blocks(module, callers)
+        if not self._running:
+            self._note_models(module, has_gradients=True)
+        return bool(self._running)
+
+    def _note_blocks(self, module: Any, callers: Callers) -> None:
+        base = sys.modules["torch"].nn
+        children, options = list(base.Module.children(module)), {"changes_state": self._changes_state[id(module)]}
+        self._callees[callers.stack[0]].add(id(module))
+        if type(module).forward is base.Sequential.forward and len(children) > 2:
+            is_flat = not any(vars(child).get(internals.MODULES_CHILDREN) for child in children)
+            self._log.note_latest(
+                "sequence", callers, id(module), options | {"length": len(module), "is_flat": is_flat}
+            )
+        if children and len(self._callees[callers.stack[0]]) > 1:
+            self._log.note_latest("repeated_block", callers, id(module), options)
+
+    def _note_models(self, outermost: Any, *, has_gradients: bool) -> None:
+        for model in _outermost_with_switch(outermost):
+            # Inside a compiled module no call is seen, so there the whole has to stand for the part.
+            changes_state = self._changes_state.get(id(model), self._changes_state.get(id(outermost), []))
+            options = _of_model(model) | {"has_gradients": has_gradients, "changes_state": changes_state}
+            self._log.note_latest("model", self._made_at.get(id(model), Callers()), (id(model), has_gradients), options)
+
+
+def _switch_of(module: Any) -> str | None:
+    return next((name for name in _SWITCHES if hasattr(type(module), name)), None)
+
+
+def _outermost_with_switch(module: Any) -> list[Any]:
+    if _switch_of(module):
+        return [module]
+    return [
+        model for child in sys.modules["torch"].nn.Module.children(module) for model in _outermost_with_switch(child)
+    ]
+
+
+def _state_of(module: Any) -> State:
+    """Marks that change with the module's buffers and numbers. Reading them runs no operator."""
+    state: State = {}
+    for member in sys.modules["torch"].nn.Module.modules(module):
+        kind, attributes = type(member).__name__, vars(member)
+        for name, buffer in attributes.get(internals.MODULES_BUFFERS, {}).items():
+            if buffer is not None and not buffer.is_inference():  # those keep no count of their changes
+                state[id(member), name] = kind, (id(buffer), getattr(buffer, internals.TENSORS_VERSION))
+        state |= {
+            (id(member), name): (kind, repr(value)) for name, value in attributes.items() if type(value) in (int, float)
+        }
+    return state
+
+
+def _of_model(model: Any) -> Options:
+    switch = _switch_of(model)
+    code = getattr(inspect.unwrap(getattr(type(model), str(switch))), "__code__", None)
+    members = sys.modules["torch"].nn.Module.modules(model)
+    options = {
+        "switch": switch,
+        "is_librarys": code is None or origins.is_installed(code.co_filename),
+        "training": vars(model).get("training"),
+        "is_checkpointed": any(vars(member).get(flag) is True for member in members for flag in _FLAGS),
+    }
+    if getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None) in type(model).__mro__:
+        settings = vars(model.config)
+        options["may_use_sdpa"] = model.config._attn_implementation == "eager" and bool(model._supports_sdpa)
+        options["drops_attention"] = model.training and any(
+            settings[key] for key in settings if "att" in key and "drop" in key
+        )
+    return options

@@ -1,0 +1,86 @@
+"""Runs a script, applies a remedy's patch to it as a user would, and runs the result, all in this process."""
+
+import gc
+import runpy
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from support import write
+
+from line_memprof import LineProfiler
+from line_memprof.editing import patch, rewriting, source
+from line_memprof.editing.edits import Edit
+from line_memprof.planning.advice.advising import proposals_for
+from line_memprof.tracing.watchlist import Region
+
+# The names in a script say nothing, so those in the tests' are meaningless.
+START = """
+        import torch
+        from torch import nn
+        torch.manual_seed(0)
+        def rows(count, width=256):
+            return torch.ones(count, width, device="cuda")
+        def stack(depth, width=256):
+            layers = [nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width)) for _ in range(depth)]
+            return nn.Sequential(*layers).cuda()
+"""
+
+
+@dataclass
+class Run:
+    profile: object
+    result: object  # the script's variable of that name
+
+    @property
+    def peak(self):
+        device = self.profile.document["devices"]["cuda:0"]
+        return device["peak"] - device["start"]
+
+    def proposals(self, name):
+        source.load.cache_clear()
+        return [found for found in proposals_for(self.profile, "job.py") if found.kind.name == name]
+
+    def remedies(self, kind):
+        return [finding["remedy"] for finding in self.profile.document["findings"] if finding["kind"] == kind]
+
+
+def run(script=None):
+    """With no script, it is job.py as it stands."""
+    if script:
+        write("job.py", START + script)
+    gc.collect()
+    # cuBLAS's workspaces are taken once for each thread, and would hide the savings of so small a job.
+    weight = torch.ones(8, 8, device="cuda", requires_grad=True)
+    torch.nn.functional.linear(weight, weight, weight[0]).sum().backward()
+    profiler = LineProfiler()
+    profiler.course.is_whole_program = True
+    profiler.watchlist.add_region(Region(path=str(Path("job.py").resolve())))
+    profiler.enable()
+    try:
+        result = runpy.run_path(str(Path("job.py").resolve()), run_name="__main__").get("result")
+    finally:
+        profiler.disable()
+    profile = profiler.get_stats()
+    assert [warning for warning in profile.warnings if "profiler met" in warning] == []
+    return Run(profile, result)
+
+
+def apply(edit):
+    assert isinstance(edit, Edit), edit
+    subprocess.run(
+        ["git", "apply"], input=patch.unified(rewriting.rewritten(edit.changes), hides_secrets=True), check=True
+    )
+
+
+def prove(script, name, *, saves, which=0):
+    """The edit has to lower the peak by that share or more. Gives its kind, and both runs."""
+    before = run(script)
+    edit = before.proposals(name)[which]
+    apply(edit)
+    after = run()
+    assert after.peak <= (1 - saves) * before.peak, (before.peak, after.peak, Path("job.py").read_text())
+    if edit.kind.is_exact:
+        assert after.result == before.result
+    return edit.kind, before, after

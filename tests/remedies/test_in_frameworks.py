@@ -1,0 +1,107 @@
+"""Each remedy's patch, where a framework has the option."""
+
+import pytest
+from proving import prove, run
+
+from line_memprof.editing.edits import Untried
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def with_trainer(options="", *, length=512, **sizes):
+    pytest.importorskip("transformers")
+    sizes = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 6} | sizes
+    return f"""
+        import transformers as hf
+        a = hf.LlamaForCausalLM(hf.LlamaConfig(**{sizes}, num_attention_heads=2))
+        b = hf.TrainingArguments("out", max_steps=2, save_strategy="no", disable_tqdm=True, {options})
+        b._n_gpu = 1
+        c = [{{"input_ids": ids, "labels": ids}} for ids in torch.ones(64, {length}, dtype=torch.long)]
+        hf.Trainer(a, b, train_dataset=c, eval_dataset=c, compute_metrics=lambda _: {{}}).train()
+    """
+
+
+def test_trainers_checkpointing():
+    kind, before, after = prove(with_trainer(), "checkpointing", saves=0.4)
+    assert kind.is_exact and after.proposals("checkpointing") == []
+    assert before.remedies("activations") == ["Set gradient_checkpointing=True, for about a third more compute."]
+
+
+def test_a_models_own_switch():
+    pytest.importorskip("transformers")
+    script = """
+        import transformers as hf
+        sizes = dict(vocab_size=64, hidden_size=64, intermediate_size=256, num_hidden_layers=6, num_attention_heads=2)
+        a = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes)).cuda()
+        b = torch.ones(8, 512, dtype=torch.long, device="cuda")
+        a(b, labels=b).loss.backward()
+    """
+    prove(script, "checkpointing", saves=0.4)
+
+
+def test_sdpa():
+    _, before, after = prove(with_trainer(length=1024, attn_implementation="eager"), "sdpa", saves=0.5)
+    assert after.proposals("sdpa") == []
+
+
+def test_trainers_fused_optimizer():
+    script = with_trainer('optim="adamw_torch"', length=2, hidden_size=512, num_hidden_layers=3)
+    prove(script, "fused_optimizer", saves=0.1)
+
+
+def test_trainers_eight_bit_optimizer():
+    pytest.importorskip("bitsandbytes")
+    prove(with_trainer(length=2, hidden_size=512, num_hidden_layers=3), "8bit_optimizer", saves=0.2)
+
+
+def test_trainers_autocast():
+    prove(with_trainer(intermediate_size=1024), "bf16_autocast", saves=0.2)
+
+
+def test_trainers_smaller_batch():
+    kind, *_ = prove(with_trainer(), "smaller_batch", saves=0.4)
+    assert not kind.is_exact
+
+
+def test_evaluation():
+    script = with_trainer('eval_strategy="steps", eval_steps=2', length=64, vocab_size=2048, num_hidden_layers=1)
+    _, _, after = prove(script, "eval_accumulation_steps", saves=0.5)
+    assert after.proposals("eval_accumulation_steps") == []
+
+
+def test_options_from_a_dictionary_are_named_and_not_tried():
+    script = with_trainer().replace('"out", max_steps=2, save_strategy="no"', '**dict(output_dir="out", max_steps=1')
+    (proposal,) = run(script.replace("disable_tqdm=True, ", 'save_strategy="no")')).proposals("checkpointing")
+    assert isinstance(proposal, Untried) and proposal.option == "gradient_checkpointing=True"
+
+
+def with_lightning(model, rows):
+    pytest.importorskip("lightning")
+    return f"""
+        import lightning
+        class A(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.a = {model}
+            def training_step(self, batch):
+                return self.a(batch.expand(-1, {rows}, -1)).sum() + self.b()
+            def b(self):
+                return 0
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1, foreach=False)
+        b = torch.utils.data.DataLoader(torch.ones(64, 1, 256), 8)
+        off = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
+        lightning.Trainer(devices=1, max_steps=3, **off).fit(A(), b)
+    """
+
+
+def test_lightnings_smaller_batch():
+    prove(with_lightning("stack(4)", 2048), "smaller_batch", saves=0.4)
+
+
+def test_lightnings_autocast():
+    prove(with_lightning("stack(8)", 2048), "bf16_autocast", saves=0.25)
+
+
+def test_lightnings_zero_grad():
+    prove(with_lightning("stack(64)", 1).replace("return 0", "return rows(65536).sum()"), "zero_grad", saves=0.2)

@@ -1,0 +1,205 @@
+"""Each remedy's patch, on a training loop that is written by hand. `result` is real where the tensors are small."""
+
+import pytest
+import torch
+from proving import START, apply, prove, run
+from support import as_dict, memprof, write
+
+from line_memprof import load_stats
+from line_memprof.editing import source
+from line_memprof.planning.advice.advising import proposals_for
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+TRAINS = """
+        for _ in range(3):
+            b.zero_grad()
+            c = a(rows({rows}, {width})).square().mean()
+            c.backward()
+            b.step()
+        result = round(c.item(), 4)
+"""
+
+
+def test_no_grad():
+    script = """
+        a, b = stack(12), stack(1)
+        c = torch.optim.SGD(b.parameters(), 0.1)
+        for _ in range(3):
+            d = a(rows(4096)).detach()
+            (b(d) - d).sum().backward()
+            c.step()
+    """
+    _, before, after = prove(script, "no_grad", saves=0.5)
+    assert before.remedies("unused_graph") and not after.remedies("unused_graph")
+
+
+@pytest.mark.parametrize(
+    ("saving", "loading"),
+    [
+        ("torch.save(b, 'w')", "torch.load('w', 'cuda')"),
+        ("files.save_file(b, 'w')", "files.load_file('w', device='cuda')"),
+    ],
+)
+def test_map_location(saving, loading):
+    pytest.importorskip("safetensors")
+    script = f"""
+        import safetensors.torch as files
+        a = stack(4, 1024)
+        b = a.state_dict()
+        {saving}
+        c = {loading}
+        a.load_state_dict(c)
+    """
+    prove(script, "map_location", saves=0.4)
+
+
+def test_del_only_what_is_never_read_again():
+    script = """
+        a = rows(4096)
+        b = rows(8192)
+        result = len(b)
+        rows(16384)
+        result += len(a)
+    """
+    _, before, _ = prove(script, "del", saves=0.25)
+    assert len(before.proposals("del")) == 1
+
+
+def test_zero_grad():
+    script = """
+        a = stack(4, 1024)
+        b = torch.optim.SGD(a.parameters(), 0.1, foreach=False)
+        for _ in range(3):
+            c = a(rows(1, 1024)).sum() + rows(16384, 1024).sum()
+            b.zero_grad()
+            c.backward()
+            b.step()
+    """
+    prove(script, "zero_grad", saves=0.2)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "name", "words"),
+    [
+        ("AdamW(a.parameters(), foreach=True)", "fused_optimizer", "fused=True"),
+        ("RMSprop(a.parameters())", "no_foreach", "foreach=False"),
+    ],
+)
+def test_an_optimizers_step(optimizer, name, words):
+    script = f"""
+        a = stack(4, 1024)
+        b = torch.optim.{optimizer}""" + TRAINS.format(rows=1, width=1024)
+    _, before, after = prove(script, name, saves=0.1)
+    (remedy,) = before.remedies("optimizer")
+    assert words in remedy and after.proposals(name) == []
+
+
+def test_an_optimizer_with_no_such_option_is_offered_none():
+    script = """
+        a = stack(1, 2048)
+        b = torch.optim.Adafactor(a.parameters())""" + TRAINS.format(rows=1, width=2048)
+    job = run(script)
+    assert job.remedies("optimizer") == [""] and job.proposals("fused_optimizer") == job.proposals("no_foreach") == []
+
+
+def test_eight_bit_optimizer():
+    pytest.importorskip("bitsandbytes")
+    script = """
+        a = stack(4, 1024)
+        b = torch.optim.AdamW(a.parameters(), fused=True)""" + TRAINS.format(rows=1, width=1024)
+    kind, *_ = prove(script, "8bit_optimizer", saves=0.3)
+    assert not kind.is_exact
+
+
+def test_bf16_autocast():
+    script = """
+        a = stack(8)
+        b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=16384, width=256)
+    kind, _, after = prove(script, "bf16_autocast", saves=0.25)
+    assert not kind.is_exact and after.proposals("bf16_autocast") == []
+
+
+def test_bucket_views():
+    script = """
+        a = nn.parallel.DistributedDataParallel(stack(4, 1024), bucket_cap_mb=1)
+        b = torch.optim.SGD(a.parameters(), 0.1, fused=True)""" + TRAINS.format(rows=1, width=1024)
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        before = run(script.replace("zero_grad()", "zero_grad(set_to_none=False)").replace("range(3)", "range(4)"))
+        apply(*before.proposals("gradient_as_bucket_view"))
+        after = run()
+    finally:
+        torch.distributed.destroy_process_group()
+    ends = [job.profile.document["devices"]["cuda:0"] for job in (before, after)]
+    assert ends[1]["phases"]["optimizer"] - ends[1]["start"] < 0.8 * (ends[0]["phases"]["optimizer"] - ends[0]["start"])
+    assert after.proposals("gradient_as_bucket_view") == after.remedies("ddp_buckets") == []
+
+
+BLOCKS = """
+        class A(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.a, self.b, self.c = nn.Linear(32, 256), {layer}, nn.Linear(256, 32)
+                self.register_buffer("table", torch.zeros(4))
+            def forward(self, x):
+                {statement}
+                return x + self.c(self.b(self.a(x)).tanh())
+        class B(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.config, self.d = {{"layers": 12}}, nn.ModuleList(A() for _ in range(12))
+            def set_grad_checkpointing(self, on=True):
+                self.ignored = on
+            def forward(self, x):
+                for e in self.d:
+                    x = e(x)
+                return x
+        a = B().cuda()
+        b = torch.optim.SGD(a.parameters(), 0.001)"""
+
+
+@pytest.mark.parametrize(
+    ("layer", "statement", "stateful"),
+    [
+        ("nn.Identity()", "pass", None),
+        ("nn.Identity()", "self.width = x.shape[1]", None),  # only the first pass changes it
+        ("nn.BatchNorm1d(256)", "pass", "BatchNorm1d"),
+        ("nn.utils.spectral_norm(nn.Linear(256, 256))", "pass", "Linear"),
+        ("nn.Identity()", "self.table = self.table + 1", "A"),
+        ("nn.Identity()", "self.calls = getattr(self, 'calls', 0) + 1", "A"),
+    ],
+)
+def test_checkpointing_blocks_is_exact_unless_they_change_state(layer, statement, stateful):
+    """The model's own switch does nothing, and its `config` is no library's."""
+    script = BLOCKS.format(layer=layer, statement=statement) + TRAINS.format(rows=256, width=32).replace(
+        "256, 32", "8192, 32"
+    )
+    kind, *_ = prove(script, "checkpointing", saves=0.4, which=-1)
+    assert kind.is_exact == (stateful is None) and (stateful is None or f"of {stateful} moves" in kind.cost)
+
+
+def test_checkpointing_a_sequence():
+    script = """
+        a = nn.Sequential(*[layer for _ in range(16) for layer in (nn.Linear(16, 16), nn.Tanh())]).cuda()
+        b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=4096, width=16)
+    _, before, _ = prove(script, "checkpointing", saves=0.3)
+    assert before.result > 0
+
+
+def test_expandable_segments():
+    script = """
+        for size in range(1, 9):
+            a = None
+            a = rows(size * 20_000)
+    """
+    memprof(write("job.py", START + script))
+    before = load_stats("job.py.memprof")
+    source.load.cache_clear()
+    apply(*(found for found in proposals_for(before, "job.py") if found.kind.name == "expandable_segments"))
+    memprof("job.py")
+    after = load_stats("job.py.memprof")
+    assert (
+        2 * as_dict(after)["devices"]["cuda:0"]["peak_reserved"] < as_dict(before)["devices"]["cuda:0"]["peak_reserved"]
+    )
+    assert proposals_for(after, "job.py") == []
