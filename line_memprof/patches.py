@@ -55,8 +55,8 @@ def _wrap_attribute(module: ModuleType, attribute: str, replacement: Callable[..
 ALTERATIONS = [
     # While a profiler is on
     Alteration("sys.monitoring", "line_memprof/tracing/_monitoring.pxi"),
-    Alteration("PyEval_SetTrace", "csrc/tracer/settrace.h"),
-    Alteration("_thread.start_new_thread", "csrc/tracer/settrace.h"),
+    Alteration("PyThreadState.c_tracefunc", "csrc/tracer/settrace.h"),
+    Alteration("_thread", "csrc/tracer/settrace.h"),
     Alteration("PySys_AddAuditHook", "csrc/tracer/settrace.h"),
     Alteration("_PyInterpreterState_SetEvalFrameFunc", "csrc/tracer/settrace.h"),
     Alteration("gc.callbacks", "line_memprof/tracing/_listening.pxi"),
@@ -70,7 +70,7 @@ ALTERATIONS = [
     Alteration("attachAllocatorTraceTracker", "csrc/probe/allocator_probe.cpp"),
     Alteration("Allocator::allocate", "csrc/probe/pinned.h"),
     Alteration("run_backward", "csrc/tracer/engine.h"),
-    Alteration("torch.OutOfMemoryError", "line_memprof/tracing/_raising.pxi"),
+    Alteration("torch.OutOfMemoryError", "line_memprof/tracing/connection.py"),
     Alteration("sys.excepthook", "line_memprof/api/error_note.py"),
     # Under `memprof`
     Alteration("sys.excepthook", "line_memprof/cli/program.py"),
@@ -84,7 +84,7 @@ ALTERATIONS = [
     # In a dry run
     Alteration("LD_PRELOAD", "line_memprof/dry_run/launch.py"),
     Alteration("dispatchTable_", "csrc/dry_run/operators/hollow.cpp"),
-    Alteration("fallback", "csrc/dry_run/operators/small_ops.cpp"),
+    Alteration("dispatchTable_", "csrc/dry_run/operators/small_ops.cpp"),
     Alteration("HF_HUB_DISABLE_XET", "line_memprof/dry_run/hub.py"),
     Alteration("WANDB_MODE", "line_memprof/dry_run/trackers.py"),
     Alteration("_rendezvous_handlers", "line_memprof/dry_run/peers.py"),

@@ -98,10 +98,8 @@ def python(*arguments, status=0, env=None, timeout=400, cold=False, **options):
         result = warm.run(modules, words, folder, timeout)
     else:
         variables = {name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-        command = [sys.executable, *words]
-        result = subprocess.run(
-            command, capture_output=True, encoding="utf-8", env=variables, timeout=timeout, **options
-        )
+        options |= {"capture_output": True, "encoding": "utf-8", "env": variables, "timeout": timeout}
+        result = subprocess.run([sys.executable, *words], **options)
     assert status is None or result.returncode == status, result.stdout + result.stderr
     return result
 

@@ -15,10 +15,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+_COMPILER = "torch._inductor.compile_fx"
 # The first of these whose pattern a program's text matches is used.
 PRELOADS = {
-    r"transformers|peft": "transformers.trainer transformers.models.llama.modeling_llama peft torch._inductor.compile_fx",
-    r"\.compile\b|optim\b": "torch._inductor.compile_fx",
+    r"transformers|peft": f"transformers.trainer transformers.models.llama.modeling_llama peft {_COMPILER}",
+    r"\.compile\b|optim\b": _COMPILER,
     r"\btorch\b|blocks import": "torch",
 }
 _START_AGAIN = {"--dry-run", "fit", "advise", "doctor", "view", "diff", "python"}

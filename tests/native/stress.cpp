@@ -46,6 +46,7 @@ const LmpProbe probe = {
     [] { return LmpThreadMode{true, true}; },
     [] { return next_address.load(); },
     [](void (*callback)(const LmpPinnedEvent*)) { return on_pinned = callback, true; },
+    [] { return true; },
 };
 
 struct Tensor {

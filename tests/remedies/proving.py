@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from support import write
+from torch.utils.checkpoint import checkpoint
 
 from line_memprof import LineProfiler
 from line_memprof.editing import patch, rewriting, source
@@ -53,7 +54,7 @@ def run(script=None):
     gc.collect()
     # cuBLAS's workspaces are taken once for each thread, and would hide the savings of so small a job.
     weight = torch.ones(8, 8, device="cuda", requires_grad=True)
-    torch.nn.functional.linear(weight, weight, weight[0]).sum().backward()
+    checkpoint(torch.nn.functional.linear, weight, weight, weight[0], use_reentrant=True).sum().backward()
     profiler = LineProfiler()
     profiler.course.is_whole_program = True
     profiler.watchlist.add_region(Region(path=str(Path("job.py").resolve())))

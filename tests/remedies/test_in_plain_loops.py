@@ -62,8 +62,8 @@ def test_del_only_what_is_never_read_again():
         rows(16384)
         result += len(a)
     """
-    _, before, _ = prove(script, "del", saves=0.25)
-    assert len(before.proposals("del")) == 1
+    assert len(run(script).proposals("del")) == 1
+    prove(script, "del", saves=0.25)
 
 
 def test_zero_grad():
