@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,9 @@ IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
 os.environ.pop("HF_HUB_OFFLINE", None)  # tests serve hubs of their own, and skip what cannot be downloaded
 os.environ.pop("TRANSFORMERS_OFFLINE", None)
 os.environ["USE_HUB_KERNELS"] = "NO"  # else newer transformers download kernels for a checkpoint
+STARTUP = str(Path(__file__).with_name("startup"))
+if STARTUP not in (paths := os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*paths, STARTUP)))
 pytest.register_assert_rewrite("support", "reference", "reported", "proving", "browsing")
 
 
@@ -85,10 +89,14 @@ def clean_allocator(lasting_bytes):
         return [torch.cuda.memory_allocated(device) for device in range(torch.cuda.device_count())]
 
     torch._C._cuda_clearCublasWorkspaces()  # one that sits in a larger segment keeps the rest of it cached
-    # A collection takes half a second in this process, so it is made only when garbage may be holding blocks.
+    # A whole collection takes half a second in this process, so earlier tests' objects are frozen. They are looked at
+    # again only when garbage among them may be holding blocks.
+    gc.collect()
     if allocated() != lasting_bytes:
+        gc.unfreeze()
         gc.collect()
         lasting_bytes[:] = allocated()
+    gc.freeze()
     torch.cuda.empty_cache()
 
 

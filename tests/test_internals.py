@@ -61,7 +61,7 @@ def test_a_profile_survives_the_loss_of_every_part_but_the_one_that_starts_it(fo
         layer(torch.ones(4, device="cuda")).sum().backward()
         kept = block(2)  # A
     """
-    memprof("--explain", "-p", "job.py", write("job.py", script))
+    memprof("--explain", "-p", "job.py", write("job.py", script), cold=True)
     profile = as_dict("job.py.memprof")
     assert units(profile, "A") == 2 and "footprint" not in profile["devices"]["cuda:0"]
     for name in "HAS_PRIMARY_CONTEXT", "ORIGINAL_CODE", "RESUMED_CODE", "RUN_BACKWARD", "MODULE_CALL":

@@ -59,7 +59,8 @@ def default_signals():
     ids="error exit _exit ctrl-c sigterm sighup handler raised-again stuck atexit".split(),  # noqa: SIM905
 )
 def test_endings(ending, status, output, folder):
-    assert memprof("-p", "job.py", write("job.py", START + ending), status=status).stdout == output
+    is_cold = "exit(3)" in ending or "SIGINT" in ending  # these depend on how Python itself started
+    assert memprof("-p", "job.py", write("job.py", START + ending), status=status, cold=is_cold).stdout == output
     assert units("job.py.memprof", "A", "live") == 2
 
 

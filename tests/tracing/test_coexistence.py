@@ -147,5 +147,5 @@ def test_it_neither_imports_torch_nor_starts_cuda(folder):
             first = torch.empty(1024, dtype=torch.uint8, device="cuda")  # A
         profiler.dump_stats("out.memprof")
     """
-    python(write("late.py", script))
+    python(write("late.py", script), cold=True)
     assert units("out.memprof", "A") * U == 1024
