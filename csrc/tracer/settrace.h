@@ -6,6 +6,7 @@
 
 #include <Python.h>
 #include <frameobject.h>
+#include <sched.h>
 
 #include <cstring>
 #include <unordered_map>
@@ -68,10 +69,18 @@ inline int trace(PyObject* object, PyFrameObject* frame, int what, PyObject* arg
   return result;
 }
 
+// A native thread makes its state without the GIL, and Python 3.11 puts it first in the list before filling it in.
+inline PyThreadState* first_thread() {
+  PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+#if PY_VERSION_HEX >= 0x030B0000
+  while (!__atomic_load_n(&state->_initialized, __ATOMIC_ACQUIRE) || !state->cframe) sched_yield();
+#endif
+  return state;
+}
+
 template <class Visit>
 void for_each_thread(const Visit& visit) {
-  for (auto* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get()); state; state = PyThreadState_Next(state))
-    visit(state);
+  for (PyThreadState* state = first_thread(); state; state = PyThreadState_Next(state)) visit(state);
 }
 
 // For a thread that we meet in a profile event, which comes just after the trace event that we missed.

@@ -28,21 +28,23 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     # transformers' switch does nothing while the model is in eval mode.
     models = [call for call in models if not (call.options["is_checkpointed"] and call.options["training"])]
     training = [call for call in models if call.options["training"]]
-    trainers, has_own_blocks = evidence.calls("training_arguments"), evidence.calls("repeated_block", "sequence")
+    trainers, own_blocks = evidence.calls("training_arguments"), evidence.calls("repeated_block", "sequence")
     # Where a library's lines are not profiled, its activations count as those of the user's line.
-    in_library = finding_of(Activations, in_library=True) if has_own_blocks else finding_of(Activations)
+    in_library = finding_of(Activations, in_library=True) if own_blocks else finding_of(Activations)
     for switch in dict.fromkeys(call.options["switch"] for call in models):
         own = [call for call in training if call.options["switch"] == switch]
+        kind = _kind_for(own)
         if switch == _TRANSFORMERS_SWITCH and trainers:
-            propose = setting(_kind_for(own), trainers, gradient_checkpointing="True")
-            yield Way(f"Set gradient_checkpointing=True, for {KIND.cost}.", in_library, propose)
+            propose = setting(kind, trainers, gradient_checkpointing="True")
+            yield Way(f"Set gradient_checkpointing=True, for {kind.cost}.", in_library, propose)
         elif any(call.options["is_librarys"] for call in models if call.options["switch"] == switch):
             and_train = " and model.train()" if switch == _TRANSFORMERS_SWITCH else ""
-            words = f"Call model.{switch}(){and_train} first, for {KIND.cost}."
+            words = f"Call model.{switch}(){and_train} first, for {kind.cost}."
             yield Way(words, in_library, functools.partial(_switched_on, own))
         else:  # the user's own method, of which only a trial can tell what it does
             yield Way(propose=functools.partial(_switched_on, own))
-    words = f"Call each block through {_MODULE}.checkpoint(block, x, use_reentrant=False), for {KIND.cost}."
+    cost = _kind_for(own_blocks).cost
+    words = f"Call each block through {_MODULE}.checkpoint(block, x, use_reentrant=False), for {cost}."
     yield Way(words, finding_of(Activations), functools.partial(_around_blocks, evidence))
 
 

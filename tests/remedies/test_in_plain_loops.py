@@ -175,7 +175,8 @@ def test_checkpointing_blocks_is_exact_unless_they_change_state(layer, statement
     script = BLOCKS.format(layer=layer, statement=statement) + TRAINS.format(rows=256, width=32).replace(
         "256, 32", "8192, 32"
     )
-    kind, *_ = prove(script, "checkpointing", saves=0.4, which=-1)
+    kind, before, _ = prove(script, "checkpointing", saves=0.4, which=-1)
+    assert kind.cost in before.remedies("activations")[0]
     assert kind.is_exact == (stateful is None) and (stateful is None or f"of {stateful} moves" in kind.cost)
 
 

@@ -156,6 +156,18 @@ def test_threads_that_outlast_the_script(folder):
     assert units("job.py.memprof", "B", "peak") == 3
 
 
+def test_the_collector_keeps_running_during_saves(folder):
+    script = """
+        import gc, time
+        from blocks import *
+        kept, before, end = block(1), gc.get_threshold(), time.monotonic() + 1
+        while time.monotonic() < end:
+            assert gc.isenabled() and gc.get_threshold() == before
+        print(open("job.py.memprof").read().count('"running"'))
+    """
+    assert memprof("-i", "0.02", write("job.py", script)).stdout == "1\n"
+
+
 def test_intervals_survive_sigkill(folder):
     write("job.py", START + "time.sleep(200)")
     job = subprocess.Popen([sys.executable, "-m", "line_memprof", "-i", "0.2", "-p", "job.py", "job.py"])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from reference import assert_same_hits, check
-from support import U, assert_invariants, block, line, units
+from support import U, assert_invariants, block, line, python, units, write
 from torch.utils.checkpoint import checkpoint
 
 from line_memprof import LineProfiler
@@ -161,3 +161,34 @@ def test_switching_off_inside_backward_leaves_torchs_profiler_working():
         (weight * 2).sum().backward()  # A
     assert units(profiler, "A", "allocated") >= 2
     assert any(event.name == "aten::mul" for event in torchs.events())
+
+
+def test_switching_on_while_native_threads_enter_python(folder):
+    """Such a thread makes its state without the GIL, so we can meet one that is half made."""
+    script = """
+        import ctypes, subprocess, sys, time
+        from line_memprof import LineProfiler
+        subprocess.run(["g++", "-shared", "-fPIC", "-o", "thread.so", "thread.cpp"], check=True)
+        profiler, (start, stop) = LineProfiler(), map(ctypes.CDLL("./thread.so").__getitem__, ("start", "stop"))
+        sys.setswitchinterval(1e-6)
+        start()
+        end = time.monotonic() + 2
+        while time.monotonic() < end:
+            with profiler:
+                pass
+        stop()
+    """
+    native = """
+        #include <atomic>
+        #include <thread>
+        std::atomic<bool> stopping;
+        std::thread thread;
+        extern "C" {
+        int PyGILState_Ensure();
+        void PyGILState_Release(int);
+        void start() { thread = std::thread([] { while (!stopping) PyGILState_Release(PyGILState_Ensure()); }); }
+        void stop() { stopping = true, thread.join(); }
+        }
+    """
+    write("thread.cpp", native)
+    python(write("job.py", script))
