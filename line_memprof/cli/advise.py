@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
         print(json.dumps(document, indent=2))
         return 0
     terminal = Terminal()
-    planning.write_notices(document["warnings"], terminal)
+    planning.write_notices(arguments, document["warnings"], terminal)
     report.write(advice, terminal)
     if advice.plan and arguments.patch is not None:
         terminal.line(f"Apply it with: git apply {shlex.quote(arguments.patch)}")

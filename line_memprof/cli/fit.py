@@ -83,7 +83,7 @@ def main(argv: list[str]) -> int:
             answer = needs.answer(
                 job.card if planning.names_card(arguments) else None, lambda is_limited: run(job, "", is_limited)
             )
-    _write(answer, arguments.format)
+    _write(answer, arguments)
     return int(answer.is_hopeless)
 
 
@@ -122,11 +122,11 @@ def _option_before_hole(words: tuple[str, ...]) -> str:
     return words[at - 1] if words[at] == _HOLE and words[at - 1].startswith("-") else "value"
 
 
-def _write(answer: needs.Answer, form: str) -> None:
-    if form == "json":
+def _write(answer: needs.Answer, arguments: argparse.Namespace) -> None:
+    if arguments.format == "json":
         print(json.dumps(answer.document, indent=2))
         return
     terminal = Terminal()
-    planning.write_notices(answer.document["warnings"], terminal)
+    planning.write_notices(arguments, answer.document["warnings"], terminal)
     terminal.line(Styled(answer.sentences[0], "bold"))
     terminal.lines([sentence] for sentence in answer.sentences[1:])

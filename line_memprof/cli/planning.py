@@ -16,6 +16,7 @@ from line_memprof.cli.machine import add_machine_options, card_of, check_machine
 from line_memprof.cli.program import Program
 from line_memprof.errors import MemprofError
 from line_memprof.planning import trial
+from line_memprof.reports.verdict import STEPS_IN_A_TRIAL
 from line_memprof.sizes import readable
 from line_memprof.terminal import Styled, Terminal
 
@@ -25,7 +26,8 @@ _NOTICE = "DRY RUN: every figure is from a run on a pretend GPU."
 def add_options(parser: Parser, world_size: Callable[[str], object]) -> None:
     add = parser.add_argument
     add_machine_options(parser, world_size)
-    add("--steps", type=positive(int), default=3, metavar="N", help="optimizer steps in each run (default: 3)")
+    steps_help = "optimizer steps in each run (default: %(default)s)"
+    add("--steps", type=positive(int), default=STEPS_IN_A_TRIAL, metavar="N", help=steps_help)
     add("--format", choices=("text", "json"), default="text")
     add("-m", dest="is_module", action="store_true", help="run a module")
     add("-c", dest="is_code", action="store_true", help="run a string of code")
@@ -66,8 +68,9 @@ def names_card(arguments: argparse.Namespace) -> bool:
     return arguments.gpu is not None or arguments.gpu_memory is not None
 
 
-def write_notices(warnings: list[str], terminal: Terminal) -> None:
-    for notice in (_NOTICE, *(f"Warning: {warning}" for warning in warnings)):
+def write_notices(arguments: argparse.Namespace, warnings: list[str], terminal: Terminal) -> None:
+    which_rank = f" The answer is for rank {arguments.rank or 0}." if arguments.world_size else ""
+    for notice in (_NOTICE + which_rank, *(f"Warning: {warning}" for warning in warnings)):
         terminal.line(Styled(notice, "yellow"))
     terminal.line()
 

@@ -254,6 +254,7 @@ class _RunDetail(TypedDict, total=False):
     is_notebook: bool  # then its parent's command would not either
     folder: str  # in which it began
     world_size: int
+    rank: int  # where there are several
     refused: list[str]  # the addresses that a dry run did not let the program reach
 
 

@@ -71,12 +71,18 @@ def named(name: str) -> Card:
     )
 
 
-def options_for(name: str, capacity: int) -> list[str]:
-    """The options that make a dry run's card most like this one."""
+def options_for(name: str, capacity: int, capability: tuple[int, int]) -> list[str]:
+    """The options that make a dry run's card most like this one.
 
-    def distance(known: str) -> tuple[bool, bool, int]:
-        chip = next(word for word in re.split("[ -]", CARDS[known].name) if any(map(str.isdigit, word)))
-        return CARDS[known].name != name, chip not in re.split("[ -]", name), abs(CARDS[known].capacity - capacity)
+    The compute capability matters most. It decides which kernels torch chooses, and attention's differ by gigabytes.
+    """
+
+    def distance(known: str) -> tuple[int, int, bool, bool, int]:
+        card = CARDS[known]
+        majors_apart, minors_apart = (abs(one - other) for one, other in zip(card.capability, capability, strict=True))
+        chip = next(word for word in re.split("[ -]", card.name) if any(map(str.isdigit, word)))
+        is_other_chip = chip not in re.split("[ -]", name)
+        return majors_apart, minors_apart, card.name != name, is_other_chip, abs(card.capacity - capacity)
 
     nearest = min(CARDS, key=distance)
     is_as_large = abs(CARDS[nearest].capacity - capacity) < capacity / 200

@@ -6,10 +6,12 @@ import os
 import shlex
 
 from line_memprof.data.profile import ProfileData
-from line_memprof.data.schema import Run
+from line_memprof.data.schema import Run, Verdict
 from line_memprof.data.secrets import HIDDEN
 from line_memprof.sizes import readable
 from line_memprof.terminal import Styled, Terminal
+
+STEPS_IN_A_TRIAL = 3  # unless `fit` or `advise` is given another number
 
 _OUTCOMES = {
     "fits": ("fits", "green"),
@@ -26,9 +28,14 @@ _DOUBTS = {
 
 
 def text(profile: ProfileData) -> str | None:
-    verdict = profile.document.get("verdict")
+    verdict, run = profile.document.get("verdict"), profile.document.get("run")
     if verdict is None:
         return None
+    which_rank = f" This is rank {run['rank']} of {run['world_size']}." if run and "rank" in run else ""
+    return _sentences(verdict) + which_rank
+
+
+def _sentences(verdict: Verdict) -> str:
     opening, needs = f"Verdict: {_OUTCOMES[verdict['outcome']][0]}", readable(verdict["needs"])
     if verdict["doubt"] == "ended_early" and verdict["needs"] is None:
         return f"{opening}. The program ended early."
@@ -54,9 +61,14 @@ def next_commands(profile: ProfileData, parent: Run | None = None) -> list[tuple
     if not program.get("is_program") or run.get("is_notebook"):
         return []
     count = max(size, *(int(name.removeprefix("cuda:")) + 1 for name in run["cards"]))
-    machine = ["--world-size", str(size)] if program is run and size > 1 else ["--gpu-count", str(count)] * (count > 1)
+    if program is run and size > 1:
+        options = ["--world-size", str(size), *(["--rank", str(run["rank"])] if run.get("rank") else [])]
+    else:
+        options = ["--gpu-count", str(count)] * (count > 1)
+    if (failing_step := fatal[-1].get("step", 0) + 1) > STEPS_IN_A_TRIAL:
+        options += ["--steps", str(failing_step)]
     first, *arguments = program["command"]
-    words = [*card.get("options", []), *machine, first.removeprefix(program.get("folder", "") + os.sep), *arguments]
+    words = [*card.get("options", []), *options, first.removeprefix(program.get("folder", "") + os.sep), *arguments]
     note = f" (a secret was hidden: put it back in place of {HIDDEN})" * any(HIDDEN in word for word in words)
     return [
         (f"See what it needs{note}", shlex.join(["memprof", "fit", *words])),

@@ -33,13 +33,16 @@ class Endings:
 
     def _exit_after_saving(self, exit_at_once: Callable[[int], NoReturn], status: int) -> NoReturn:
         try:
-            self._note_status(status)
+            if status:
+                self._on_error(sys.exc_info()[1] or SystemExit(status))
             self._before_ending()
         finally:
             exit_at_once(status)
 
     def _exit_noting_error(self, real_exit: Callable[[Any], NoReturn], status: Any = None, /) -> NoReturn:
-        self._note_status(status)
+        """torch's `spawn` and Hydra print an error themselves, and then exit from inside the `except` block."""
+        if status:
+            self._on_error(sys.exc_info()[1])
         real_exit(status)
 
     def _set_handler(self, real_signal: Callable[..., Any], signalnum: int, handler: Any) -> Any:
@@ -47,11 +50,6 @@ class Endings:
         if signalnum in _FATAL and self._intercepting:  # a handler often restores the default, to raise it again
             _signals.intercept(signalnum)
         return previous
-
-    def _note_status(self, status: object) -> None:
-        """torch's `spawn` and Hydra print an error themselves, and then exit from inside the `except` block."""
-        if status:
-            self._on_error(sys.exc_info()[1])
 
     def _bootstrap_noting_error(self, bootstrap: Callable[..., Any], process: Any, *args: Any, **kwargs: Any) -> Any:
         """multiprocessing catches whatever leaves `Process.run`, prints it, and exits with status 1."""

@@ -15,7 +15,7 @@ from line_memprof.watching.process import Process, State
 _MOST_PROCESSES, _MOST_LINES = 8, 6
 _ENDINGS = {
     "exit": "ended",
-    "exception": "ended with an exception",
+    "exception": "ended with an error",
     "out_of_memory": "ended: it ran out of memory",
     "signal": "ended by a signal",
     "steps": "ended after its last step",

@@ -12,7 +12,7 @@ UNOWNED = {
     "at_peak_unprofiled": "allocated outside profiled lines",
     "at_peak_older": "allocated while the profiler was off",
 }
-_EARLY_ENDINGS = {"exception": "ended with an exception", "signal": "was stopped", "running": "had not ended"}
+_EARLY_ENDINGS = {"exception": "ended with an error", "signal": "was stopped", "running": "had not ended"}
 _ABSENCES = {
     ("removed", "edited"): "removed",
     ("removed", "not_run"): "not run",

@@ -55,8 +55,8 @@ class Course:
             return False
         if ran_out := _is_out_of_memory(error) or (_found_no_engine(error) and _tracer.confirm_failure()):
             self.fatal_failure, self._ending = self._tracer.failure_count(), "out_of_memory"
-        elif isinstance(error, Exception | KeyboardInterrupt) and self._ending == "exit":
-            self._ending = "exception" if isinstance(error, Exception) else "signal"
+        elif isinstance(error, Exception | SystemExit | KeyboardInterrupt) and self._ending == "exit":
+            self._ending = "signal" if isinstance(error, KeyboardInterrupt) else "exception"
         return ran_out
 
     def footprint(self, device: int, *, may_ask: bool) -> Footprint | None:
@@ -104,6 +104,8 @@ class Course:
             },
             "cards": {f"cuda:{device}": card for device in used_devices if (card := devices.card(device))},
         }
+        if run["world_size"] > 1 and (rank := os.environ.get("RANK", "")).isdecimal():
+            run["rank"] = int(rank)
         if idle_cards := self._find_idle_cards(used_devices, may_ask):
             run["idle_cards"] = idle_cards
         if self.is_whole_program and (refused := scratch.refused_addresses()):

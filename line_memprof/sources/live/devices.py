@@ -18,12 +18,13 @@ def card(device: int) -> CardDetails | None:
     try:
         properties = sys.modules["torch"].cuda.get_device_properties(device)
         name, capacity = str(properties.name), int(properties.total_memory)
+        capability = int(properties.major), int(properties.minor)
         return {
             "name": name,
             "capacity": capacity,
-            "options": cards.options_for(name, capacity),
+            "options": cards.options_for(name, capacity, capability),
             "uuid": str(properties.uuid),
-            "capability": [int(properties.major), int(properties.minor)],
+            "capability": list(capability),
         }
     except (RuntimeError, AssertionError, AttributeError):  # a forked child, or a test that has mocked torch
         return None
