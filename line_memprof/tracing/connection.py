@@ -89,8 +89,7 @@ class Connection:
                 internals.WORKSPACE_MAKERS.note()
             known_code.assign_roles(torch)
             _tracer.watch_errors_of(torch.OutOfMemoryError)
-            if torch.__version__ < "2.9":  # its compiler would trace the Python that our callbacks run
-                _tracer.pause_compiler_with(internals.SET_EVAL_FRAME.require())
+            _tracer.pause_compiler_with(internals.SET_EVAL_FRAME.require())  # else it would trace our callbacks
             if (when_cuda_starts := internals.LAZY_CALL.require()) is None:
                 raise MemprofError(internals.LAZY_CALL.loss.warning)
             when_cuda_starts(lambda: self._attach(probe))

@@ -7,7 +7,7 @@ import torch
 from compiling import EXPECTED, IS_OLDEST_TORCH, JOB, everything, left_by, load, square
 from support import U, as_dict, function_names, line, units, write
 
-from line_memprof import LineProfiler, internals
+from line_memprof import LineProfiler, internals, origins
 from line_memprof.api.results import Profile
 from line_memprof.reports.diff import comparison, wording
 
@@ -260,3 +260,10 @@ def test_a_compiled_module_has_the_name_that_it_has_in_eager_code(compiler):
         return [(one["name"], one["type"]) for one in modules if one["type"] != "Identity"]
 
     assert names(lambda module: torch.compile(module, backend="eager")) == names(lambda module: module) != []
+
+
+def test_the_compiler_never_traces_our_code(compiler):
+    model = torch.compile(torch.nn.Sequential(torch.nn.Sequential(torch.nn.Tanh())), backend="eager")
+    everything(lambda x: model(x), square(), explain=True)
+    traced = [code.co_filename for code in torch._dynamo.utils.orig_code_map.values.values()]
+    assert traced and not [name for name in traced if origins.is_ours(name)]

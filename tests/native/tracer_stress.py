@@ -23,7 +23,8 @@ class Meddler:
             gc.collect()
         return 0
 
-    saw_model = saw_module = saw_optimizer
+    saw_model = saw_module = saw_model_call = saw_optimizer
+    passes = property(lambda self: self)
 
 
 def step(*args):
