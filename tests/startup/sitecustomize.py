@@ -1,9 +1,10 @@
 """Makes the tests' processes start and end sooner. conftest.py puts this folder on their path.
 
 A short program spends about half its time in the cycle collector, which walks torch's modules again and again as they
-are imported, and once more at exit. So what exists during those imports is frozen, which hides it from the collector.
+are imported, and once more at exit. So what exists at those times is frozen, which hides it from the collector.
 """
 
+import atexit
 import gc
 import sys
 
@@ -19,3 +20,4 @@ def _freeze_during_imports(phase, _):
 
 
 gc.callbacks.append(_freeze_during_imports)
+atexit.register(gc.freeze)

@@ -42,7 +42,8 @@ class LeakWatch:
 
     def keepers_of(self, paths: Iterable[int], *, may_search: bool) -> dict[int, Keeper]:
         """What holds each path's blocks now, or else what held them during the run."""
-        wanted = list(paths)
+        if not (wanted := list(paths)):
+            return {}
         thorough = not self._keepers.keys() >= set(wanted)  # searching every library's objects takes seconds
         now = find_keepers(self._watchlist, wanted, _SECONDS_AT_THE_END, thorough=thorough) if may_search else {}
         sure = {path: keeper for path, keeper in now.items() if keeper.grip not in _MAY_COME_LATE}
