@@ -23,9 +23,8 @@ demo: $(VENV)/.line_memprof-examples
 	else echo 'No GPU was found, so this is a dry run.'; \
 	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py --brief; fi
 
-# Tests often wait for a signal, a browser or a server, so three at once keep two cores busy.
 test: $(VENV)/.line_memprof-test,lint
-	$(BIN)/python -m pytest -n 3 --dist worksteal --ignore tests/native
+	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore tests/native
 
 # Those that compile the native parts in other ways: under sanitizers, from a wheel, and with warnings as errors.
 builds: $(VENV)/.line_memprof-test,lint
