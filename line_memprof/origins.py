@@ -52,3 +52,9 @@ def is_torch(real_path: str) -> bool:
 
 def is_library(path: str) -> bool:
     return is_installed(path) or is_standard(path) or is_torch(path)
+
+
+def is_users(filename: str) -> bool:
+    """A file of the program's own, given its name as a code object has it."""
+    path = os.path.realpath(filename)
+    return not (is_placeholder(filename) or is_ours(path) or is_library(path))

@@ -9,7 +9,6 @@ import shlex
 import sys
 
 from line_memprof.api.results import Profile, load_stats
-from line_memprof.data.file import save
 from line_memprof.data.places import short_path
 from line_memprof.session import job_ending
 from line_memprof.session.ranks import variables
@@ -21,10 +20,7 @@ def print_closing_report(stats: Profile, saved: str | None, children_files: list
     from line_memprof.terminal import Terminal
 
     profiles = {path: load_stats(path) for path in children_files}
-    # If this process ran out of memory by itself, a worker that caught an error is not to blame.
-    ending = "exception" if any(error["fatal"] for error in stats.document["ooms"]) else stats.document["run"]["ending"]
-    for path in job_ending.pass_on(ending, profiles):
-        save(profiles[path], path)
+    job_ending.pass_on(stats, profiles)
     if saved or not profiles:
         profiles[saved or ""] = stats
     if settings.view:

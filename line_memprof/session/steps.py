@@ -54,8 +54,7 @@ def notice(steps: int, watchlist: Watchlist) -> str:
     where, ranges = "", []
     for frame, lineno in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        path = os.path.realpath(code.co_filename)
-        if origins.is_placeholder(code.co_filename) or origins.is_library(path) or origins.is_ours(path):
+        if not origins.is_users(code.co_filename):
             continue
         where = where or f", at {short_path(code.co_filename)}:{lineno}"
         index = watchlist.tracer.index_of_code(code)

@@ -64,11 +64,7 @@ def _is_ours(filename: str) -> bool:
     return origins.is_ours(os.path.realpath(filename))
 
 
-@functools.lru_cache(maxsize=4096)
-def _is_users(filename: str) -> bool:
-    return not (
-        origins.is_placeholder(filename) or _is_ours(filename) or origins.is_library(os.path.realpath(filename))
-    )
+_is_users = functools.lru_cache(maxsize=4096)(origins.is_users)
 
 
 def _first_argument(frame: FrameType) -> object:
