@@ -105,6 +105,9 @@ PROCESS_BOOTSTRAP = Patch(
 # In a trial of `fit` or `advise`: seeing the whole job without running all of it
 LOAD_CODE = Patch("importlib.machinery", "SourceFileLoader.get_code", "loops in imported files cannot be shortened")
 LOADER = Patch("torch.utils.data.dataloader", "DataLoader.__iter__", "a trial may miss the largest batch")
+_NOT_FORKED = "each trial imports its libraries anew"
+COUNT_OF_CARDS = Patch("torch", "_C._cuda_getDeviceCount", _NOT_FORKED)
+CAPABILITY = Patch("torch", "cuda.get_device_capability", _NOT_FORKED)
 
 # In a dry run: several ranks
 REBUILD_BUCKETS = Patch(

@@ -30,7 +30,7 @@ def make_real(paths: Iterable[str | os.PathLike[str]], *, may_replace: bool) -> 
 
 def ask_janitor(request: dict[str, object]) -> bytes:
     assert scratch_folder is not None
-    with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as janitor, janitors_address(scratch_folder) as address:
+    with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as janitor, socket_address(scratch_folder) as address:
         janitor.settimeout(None)  # the program may have set a default
         janitor.connect(address)
         janitor.sendall(json.dumps(request).encode() + b"\n")
@@ -38,10 +38,10 @@ def ask_janitor(request: dict[str, object]) -> bytes:
 
 
 @contextlib.contextmanager
-def janitors_address(folder: str | os.PathLike[str]) -> Iterator[str]:
+def socket_address(folder: str | os.PathLike[str], name: str = "janitor") -> Iterator[str]:
     """A socket's address has at most 107 bytes, and the folder's own path may be longer."""
     descriptor = os.open(folder, os.O_PATH)
     try:
-        yield f"/proc/self/fd/{descriptor}/janitor"
+        yield f"/proc/self/fd/{descriptor}/{name}"
     finally:
         os.close(descriptor)

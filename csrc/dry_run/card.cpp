@@ -22,6 +22,11 @@ Card* read_card() {
   return result;
 }
 
+const Card*& current_card() {
+  static const Card* instance = read_card();  // never destroyed: torch calls in during exit
+  return instance;
+}
+
 int card_named(const std::string& name) {
   for (int number = 0; number < card().count; ++number)
     if (name == std::to_string(number) || name == uuid_of(number)) return number;
@@ -41,10 +46,10 @@ std::vector<int>* read_visible_cards() {
 
 }  // namespace
 
-const Card& card() {
-  static const Card* instance = read_card();  // never destroyed: torch calls in during exit
-  return *instance;
-}
+const Card& card() { return *current_card(); }
+
+// For a trial that was forked before CUDA started, and may have another capacity than its parent.
+EXPORT void line_memprof_read_card_again() { current_card() = read_card(); }
 
 const std::vector<int>& visible_cards() {
   static const auto* visible =

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Protocol
@@ -44,6 +45,7 @@ class Abridger:
         self.fetches = 0  # of batches, from any loader
         # For each loader: the serials at which it began, and at which it last had its largest batches still to give.
         self.unsettled: dict[Key, tuple[int, int]] = {}
+        self.row_lengths: Counter[int] = Counter()  # of the largest data set that has them
         self._largest_batch: tuple[float, str | None] = 0, None
         self._is_fetching = self._is_worker = False
         self._patience: float = _PATIENCE_SECONDS
@@ -146,6 +148,7 @@ class Abridger:
             skipped_steps=self.meter.jumps,
             largest_batch=self._largest_batch[1],
             projection=self.meter.projection(),
+            row_lengths=sorted(map(list, self.row_lengths.items())),
         )
 
     def _unforeseen_branches(self) -> list[Unreached]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,6 +83,7 @@ class Batches:
         self._began = abridger.serial = abridger.serial + 1
         self._position = self._given = self._copies = 0
         self._first_sizes: shapes.Measure | None = None
+        self._row_lengths: Counter[int] = Counter()
         self._is_left_alone = False
         self._survey: Survey | None = None
         self._queue: deque[Any] = deque()
@@ -117,6 +118,7 @@ class Batches:
     def _real_batch(self) -> Any:
         self._note_unsettled()
         before, batch = self._abridger.meter.take(), next(self._real)
+        self._row_lengths.update(shapes.row_lengths(batch))
         self._first_sizes, after = shapes.measure(batch), self._abridger.meter.take()
         # Holding such batches would change the GPU's memory, and making them is part of the job.
         self._is_left_alone = self._first_sizes.is_on_gpu or after.has_risen or after.turns > before.turns
@@ -136,6 +138,7 @@ class Batches:
         for batch in self._real:
             if pending:
                 survey.add(*pending, is_last=False)
+            self._row_lengths.update(shapes.row_lengths(batch))
             pending, count = (batch, shapes.measure(batch)), count + 1
             is_enough = has_fixed_shapes and not survey.varies and count >= _BATCHES_OF_FIXED_SHAPE
             if is_enough or time.monotonic() > deadline:
@@ -153,6 +156,7 @@ class Batches:
         if time.monotonic() > began + _SECONDS_TO_REPEAT:
             self._surveys[key] = survey
         self._note_largest(survey)
+        self._abridger.row_lengths = max(self._abridger.row_lengths, self._row_lengths, key=Counter.total)
         self._abridger.note_progress()
         return survey
 

@@ -23,14 +23,14 @@ _MOST_MEMBERS = 1000
 _LONGEST_LIST = 10**7
 
 _abridger: Abridger
-_is_compiling: Callable[[], bool] = bool  # which gives False, until torch is imported
+_steps_aside: Callable[[], bool] = lambda: True  # noqa: E731  # the fork server has no abridger
 _loops: dict[Site, Loop] = {}
 _left_operands: dict[Site, Any] = {}  # numbers, and for an index the places worth visiting. Never a tensor
 
 
 def install(tracer: Tracer, stop: Stop) -> Abridger:
-    global _abridger
-    _abridger = Abridger(tracer, stop)
+    global _abridger, _steps_aside
+    _abridger, _steps_aside = Abridger(tracer, stop), bool  # which gives False, until torch is imported
     instrumenting.install()
     batches.install(_abridger)
     when_imported("torch", _know_compiler)
@@ -38,8 +38,8 @@ def install(tracer: Tracer, stop: Stop) -> Abridger:
 
 
 def _know_compiler(torch: ModuleType) -> None:
-    global _is_compiling
-    _is_compiling = torch.compiler.is_dynamo_compiling
+    global _steps_aside
+    _steps_aside = torch.compiler.is_dynamo_compiling
 
 
 def _started(site: Site) -> Loop:
@@ -49,18 +49,18 @@ def _started(site: Site) -> Loop:
 
 
 def items(site: Site, iterable: Any) -> Any:
-    if _is_compiling() or not _abridger.may_listen():
+    if _steps_aside() or not _abridger.may_listen():
         return iterable
     return Items(iterable, _started(site), _abridger)
 
 
 def begin(site: Site) -> None:
-    if not _is_compiling() and _abridger.may_listen():
+    if not _steps_aside() and _abridger.may_listen():
         _started(site)
 
 
 def goes_on(site: Site) -> bool:
-    if _is_compiling() or site not in _loops or not _abridger.may_listen():
+    if _steps_aside() or site not in _loops or not _abridger.may_listen():
         return True
     loop = _loops[site]
     if passes := loop.begin_pass():
@@ -71,12 +71,12 @@ def goes_on(site: Site) -> bool:
 
 
 def enter(site: Site, line: int) -> None:
-    if not _is_compiling():
+    if not _steps_aside():
         _abridger.entered.add((site[1], line))
 
 
 def left(site: Site, value: T) -> T:
-    if _is_compiling() or not _abridger.is_listening:
+    if _steps_aside() or not _abridger.is_listening:
         return value
     if site[0] == "index":
         _left_operands[site] = _abridger.places_to_visit(site, value)
@@ -86,7 +86,7 @@ def left(site: Site, value: T) -> T:
 
 
 def right(site: Site, value: Any) -> Any:
-    if _is_compiling() or site not in _left_operands:
+    if _steps_aside() or site not in _left_operands:
         return value
     first, kind = _left_operands.pop(site), site[0]
     # One helper may compare several counters, each for another caller.
@@ -105,7 +105,7 @@ def right(site: Site, value: Any) -> Any:
 
 def count(site: Site, owner: object, value: Any, amount: Any) -> Any:
     """Gives the amount to add to a counter, or to take from it. After a jump, that includes the skipped passes'."""
-    if _is_compiling() or not (type(value) is type(amount) is int and _abridger.is_listening):
+    if _steps_aside() or not (type(value) is type(amount) is int and _abridger.is_listening):
         return amount
     key, sign = (site, id(owner)), 1 if site[0] == "count up" else -1
     amount += sign * round(_abridger.owed.pop(key, 0))
@@ -116,7 +116,7 @@ def count(site: Site, owner: object, value: Any, amount: Any) -> Any:
 def added(site: Site, collection: Any) -> None:
     """After a jump, a list gets its latest entries again for each skipped pass. So whatever joins or counts them later
     sees the real length."""
-    if _is_compiling() or not _abridger.is_listening:
+    if _steps_aside() or not _abridger.is_listening:
         return
     key = site, id(collection)
     if type(collection) is list:

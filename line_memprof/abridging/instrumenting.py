@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import os
 import runpy
 from collections.abc import Callable
@@ -36,6 +37,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
+@functools.cache
 def install() -> None:
     def get_code(original: Callable[..., CodeType], loader: Any, name: str) -> CodeType:
         path = loader.get_filename(name)

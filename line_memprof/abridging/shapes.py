@@ -78,6 +78,14 @@ def measure(value: Any) -> Measure:
     return found
 
 
+def row_lengths(batch: Any) -> list[int]:
+    """Without their padding, for a batch as transformers' models take it."""
+    mask = batch.get("attention_mask") if isinstance(batch, Mapping) else None
+    if mask is None or len(_shape_of(mask) or ()) != 2 or getattr(mask, "is_cuda", False):
+        return []
+    return list((mask != 0).sum(1).tolist())
+
+
 def _names_file(text: str) -> bool:
     looks_like_one = len(text) < _LONGEST_PATH and text[-5:-1].count(".") == 1 and "\n" not in text
     return looks_like_one and text.rpartition(".")[2].isalnum()

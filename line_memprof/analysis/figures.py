@@ -41,6 +41,8 @@ def document(recording: Recording) -> schema.Document:
         result["verdict"] = judged
     if recording.coverage:
         result["coverage"] = recording.coverage
+    if recording.work:
+        result["work"] = recording.work
     if recording.uncomputed_reads:
         result["uncomputed_reads"] = recording.uncomputed_reads
     if not recording.will_run_again:

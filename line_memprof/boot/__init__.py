@@ -15,19 +15,42 @@ def start() -> None:
     if dry_run.is_active():
         from line_memprof.dry_run import inside
 
+        _hand_to_fork_server()
         inside.install()
     if RUN_VARIABLE in os.environ:
-        from line_memprof.session.decorator import profile
-        from line_memprof.session.session import Session
         from line_memprof.session.settings import Settings
 
         if Settings.from_json(os.environ[RUN_VARIABLE]).abridges:
             _restart_script()
-        Session.from_environment(profile)
+        start_session()
+
+
+def start_session() -> None:
+    from line_memprof.session.decorator import profile
+    from line_memprof.session.session import Session
+
+    Session.from_environment(profile)
+
+
+def _interpreter_options() -> list[str]:
+    return sys.orig_argv[1 : -len(sys.argv)]
+
+
+def _hand_to_fork_server() -> None:
+    """A launcher's script need not import its libraries again. This process then only passes on how that ended."""
+    from line_memprof.dry_run import forks
+
+    is_plain_script = sys.argv[0].endswith(".py") and set(_interpreter_options()) <= {"-u"}
+    folder, _, prefix = os.environ.get(forks.SERVER_VARIABLE, "").partition(os.pathsep)
+    if not (is_plain_script and prefix == sys.prefix and RUN_VARIABLE in os.environ and os.path.isfile(sys.argv[0])):
+        return
+    request = forks.Request(sys.argv, dict(os.environ), os.getcwd(), sys.path)
+    status = forks.wait(forks.start(folder, request, (0, 1, 2)))
+    os._exit(1 if status is None else 128 - status if status < 0 else status)
 
 
 def _restart_script() -> None:
     """Python compiles its main script where we cannot reach, so that is handed to a module of ours."""
     if os.path.isfile(sys.argv[0]) and origins.is_users(sys.argv[0]):
-        options = sys.orig_argv[1 : -len(sys.argv)]
-        os.execv(sys.executable, [sys.executable, *options, "-m", "line_memprof.cli.child_script", *sys.argv])
+        command = [sys.executable, *_interpreter_options(), "-m", "line_memprof.cli.child_script", *sys.argv]
+        os.execv(sys.executable, command)

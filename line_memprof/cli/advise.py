@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import signal
 
 from line_memprof.atomic import write_atomically
 from line_memprof.cli import planning
@@ -24,6 +25,7 @@ def _parser() -> Parser:
         "memprof advise [options] {script | -m module | command} [args...]",
     )
     parser.add_argument("--patch", metavar="FILE", help="write the plan there, for `git apply`")
+    parser.add_argument("--all", action="store_true", help="try every edit, and not only until the job fits")
     planning.add_options(parser, positive(int))
     return parser
 
@@ -34,29 +36,29 @@ def main(argv: list[str]) -> int:
     job, main_file = planning.job_of(parser, arguments)
     if arguments.patch is not None:
         _check_patch_file(arguments.patch, main_file)
-    trials = Trials(job, lambda what, outcome: planning.show_progress(f"Ran {what}: {planning.outcome_text(outcome)}"))
-    with planning.trials_ending_with_us():
-        planning.show_progress("Running the job as it is, and then with each edit.")
-        advice = advising.advise(trials, main_file, has_card=has_card(arguments))
+    with planning.running_trials() as runner:
+        planning.show_progress("Running the job as it is, and then with each edit. Ctrl-C gives the best plan so far.")
+        trials = Trials(job, runner, lambda *trial: planning.show_progress(*report.progress(*trial)))
+        advice = advising.advise(trials, main_file, has_card=has_card(arguments), tries_all=arguments.all)
         document = report.document(advice)
+    patched, status = trials.patched(advice.plan), 128 + signal.SIGINT if advice.was_interrupted else 0
     if arguments.patch is not None:
-        mode = 0o600 if trials.patch_has_secret(advice.plan) else None
-        write_atomically(arguments.patch, trials.patch(advice.plan, hides_secrets=False), mode)
+        write_atomically(arguments.patch, patched.diff(hides_secrets=False), 0o600 if patched.has_secret else None)
     if arguments.format == "json":
         print(json.dumps(document, indent=2))
-        return 0
+        return status
     terminal = Terminal()
     planning.write_notices(arguments, document["warnings"], terminal)
     report.write(advice, terminal)
-    if advice.plan and arguments.patch is not None:
+    if patched.contents and arguments.patch is not None:
         terminal.line(f"Apply it with: git apply {shlex.quote(arguments.patch)}")
-    elif advice.plan:
+    elif patched.contents:
         terminal.line("Add --patch FILE to write it for `git apply`.")
-    return 0
+    return status
 
 
 def _check_patch_file(path: str, main_file: str | None) -> None:
     is_program = main_file is not None and os.path.realpath(path) == os.path.realpath(main_file)
-    if is_program or (path.endswith(".py") and os.path.exists(path)):
+    if is_program or (path.endswith((".py", ".yaml", ".yml", ".json", ".toml")) and os.path.exists(path)):
         raise MemprofError(f"--patch would write over {path}. Give it a new name, such as plan.patch.")
     check_writable(path, "--patch")

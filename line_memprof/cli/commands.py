@@ -13,6 +13,7 @@ from typing import NoReturn
 from line_memprof.errors import MemprofError
 
 _PYTHON = re.compile(r"python[\d.]*")
+_INTERPRETER = re.compile(rb"""#!(?:/bin/sh\n'''exec' ["']?| ?)(/[^\n"']*?python[\d.]*)["'\s]""")
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -21,9 +22,10 @@ def find(name: str) -> str | None:
     if os.path.exists(name) and (os.path.isdir(name) or not os.access(name, os.X_OK) or name.endswith(".py")):
         return None
     if os.path.exists(name):
-        line = _first_line(name)
-        is_other_program = line.startswith(b"\x7fELF") or (line.startswith(b"#!") and not is_python_script(name))
-        return os.path.abspath(name) if is_other_program else None
+        start, python = _beginning(name), _interpreter_of(name)
+        is_other_program = start.startswith(b"\x7fELF") or (start.startswith(b"#!") and not is_python_script(name))
+        is_installed = python is not None and os.path.samefile(os.path.dirname(python), os.path.dirname(name) or ".")
+        return os.path.abspath(name) if is_other_program or is_installed else None
     if name in ("python", "python3"):  # only this environment is sure to have the profiler
         return sys.executable
     return (
@@ -31,10 +33,10 @@ def find(name: str) -> str | None:
     )
 
 
-def _first_line(path: str) -> bytes:
+def _beginning(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.readline(512)
+            return file.read(1024)
     except OSError:
         return b""
 
@@ -44,12 +46,23 @@ def is_python(path: str) -> bool:
 
 
 def is_python_script(path: str) -> bool:
-    return bool(re.match(rb"#!.*(python|pypy|\buv\b)", _first_line(path)))
+    return bool(re.match(rb"#!.*(python|pypy|\buv\b)", _beginning(path)))
+
+
+def _interpreter_of(path: str) -> str | None:
+    """The Python that a script names by its whole path. Where that is long, pip names it on the second line."""
+    found = _INTERPRETER.match(_beginning(path))
+    python = found and os.fsdecode(found[1])
+    return python if python and is_python(python) and os.access(python, os.X_OK) else None
+
+
+def _is_this_environment(python: str) -> bool:
+    return os.path.samefile(os.path.dirname(python), os.path.dirname(sys.executable))
 
 
 def runs_on_this_python(path: str) -> bool:
     """True of the commands that were installed in this environment. They can be run in this process."""
-    return is_python_script(path) and os.fsencode(os.path.dirname(sys.executable) + os.sep) in _first_line(path)
+    return (python := _interpreter_of(path)) is not None and _is_this_environment(python)
 
 
 def script_among(arguments: list[str]) -> str | None:
@@ -62,14 +75,25 @@ def restart_under(python: str, our_options: list[str], arguments: list[str]) -> 
     flags, rest = _split_interpreter_options(arguments)
     if not rest or rest[0] == "-":
         raise MemprofError("Give python a script, -m MODULE or -c CODE.")
-    if (
-        python != sys.executable
-        and subprocess.run([python, "-c", "import line_memprof"], capture_output=True).returncode
-    ):
+    _exec_with(python, flags, [*our_options, *rest])
+
+
+def restart_in_environment_of(name: str, our_arguments: list[str]) -> None:
+    """If the command belongs to another Python environment, so do its torch and the native parts built for that."""
+    command = find(name)
+    python = command and (command if is_python(command) else _interpreter_of(command))
+    if python and not _is_this_environment(python):
+        _exec_with(python, [], our_arguments)
+
+
+def _exec_with(python: str, flags: list[str], arguments: list[str]) -> NoReturn:
+    check = [python, "-c", "import line_memprof.cli.run"]
+    if python != sys.executable and subprocess.run(check, capture_output=True, cwd=os.sep).returncode:
         raise MemprofError(
-            f"{python} does not have line_memprof. Install it there, and run that environment's memprof."
+            f"The command runs with {python}, which does not have line_memprof. "
+            "Install it in that environment, as you did in this one."
         )
-    os.execv(python, [python, *flags, "-m", "line_memprof", *our_options, *rest])
+    os.execv(python, [python, *flags, "-m", "line_memprof", *arguments])
 
 
 def _split_interpreter_options(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -7,16 +7,18 @@ import dataclasses
 import functools
 import itertools
 import json
-import os
 import re
+import time
 from collections.abc import Callable
 
 from line_memprof.cli import planning
 from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import has_card
-from line_memprof.editing.constant import Constant
+from line_memprof.editing.constant import ConfigKey, Constant
+from line_memprof.editing.patch import Patched
 from line_memprof.planning import largest, needs, trial, wording
 from line_memprof.planning.outcome import Outcome
+from line_memprof.planning.runner import Runner
 from line_memprof.planning.search import MOST_RUNS, Axis, Search
 from line_memprof.remedies import expandable_segments
 from line_memprof.sources.live.calls import process_options
@@ -27,7 +29,7 @@ _LARGEST_VALUE, _MOST_RANKS = 2**40, 1024
 _EXAMPLES = """examples:
   memprof fit train.py                             what it needs, and the cards that hold it
   memprof fit --gpu L4 train.py --batch-size {}    the largest value that runs
-  memprof fit --gpu L4 --vary SEQ_LEN train.py     the same, for a constant
+  memprof fit --gpu L4 --vary SEQ_LEN train.py     the same, for a constant or a config key
   memprof fit --gpu H100 --world-size {} train.py  the fewest GPUs"""
 
 
@@ -49,7 +51,7 @@ def _parser() -> Parser:
         "memprof fit [options] {script | -m module | command} [args...]",
         _EXAMPLES,
     )
-    parser.add_argument("--vary", metavar="NAME", help="a constant of the script's, to vary as {} varies an argument")
+    parser.add_argument("--vary", metavar="KEY", help="a script's constant or a config file's key, to vary as {} does")
     parser.add_argument("--range", type=_range, metavar="LOW:HIGH", help="the values to consider")
     planning.add_options(parser, _world_size)
     return parser
@@ -65,59 +67,68 @@ def main(argv: list[str]) -> int:
         parser.error("Vary one thing at a time: {} in the arguments, --vary, or --world-size {}")
     if arguments.range and not varied:
         parser.error("--range needs something to vary: {} in the arguments, --vary, or --world-size {}")
-    if arguments.vary and not main_file:
-        parser.error("--vary needs a script or a module whose constant it can change")
     if arguments.rank and arguments.world_size == _HOLE:
         parser.error("--rank needs a fixed --world-size")
 
+    constant = Constant(main_file, arguments.vary) if main_file and arguments.vary is not None else None
     numbers = itertools.count(1)
 
     def run(job: trial.Job, what: str, is_limited: bool) -> Outcome:
         where = f"on {wording.card_text(job.card)}" if is_limited else "with no limit"
         planning.show_progress(f"Run {next(numbers)} of at most {MOST_RUNS if varied else 2}: {what}{where}")
-        outcome = trial.run(job, is_limited=is_limited)
-        planning.show_progress(f"  {planning.outcome_text(outcome)}")
+        began = time.monotonic()
+        outcome = runner.run(job, is_limited=is_limited)
+        planning.show_progress(f"  {wording.outcome_text(outcome)}, in {time.monotonic() - began:.0f} s")
         return outcome
 
-    with planning.trials_ending_with_us():
+    with planning.running_trials(expects_several=varied > 0 and arguments.world_size != _HOLE) as runner:
+        setting: Constant | ConfigKey | None = constant
+        if arguments.vary is not None and not (constant and arguments.vary in constant.names):
+            planning.show_progress("Running the job as it is, to see which config files it reads.")
+            configs = runner.run(job, is_limited=False).configs
+            setting = ConfigKey(arguments.vary, configs, job.program, constant.names if constant else ())
         if varied:
-            answer = _search(job, arguments, main_file or "", run)
+            answer = _search(job, arguments, setting, run, runner)
         else:
             card = job.card if has_card(arguments) else None
-            answer = needs.answer(card, functools.partial(run, job, ""), functools.partial(planning.check_values, job))
+            answer = needs.answer(card, functools.partial(run, job, ""), functools.partial(runner.check_values, job))
     _write(answer, arguments)
     return int(answer.is_hopeless)
 
 
 def _search(
-    job: trial.Job, arguments: argparse.Namespace, main_file: str, run: Callable[[trial.Job, str, bool], Outcome]
+    job: trial.Job,
+    arguments: argparse.Namespace,
+    setting: Constant | ConfigKey | None,
+    run: Callable[[trial.Job, str, bool], Outcome],
+    runner: Runner,
 ) -> needs.Answer:
-    constant = Constant(main_file, arguments.vary) if arguments.vary is not None else None
     if arguments.world_size == _HOLE:
         name, axis = "--world-size", Axis.of_ranks(*(arguments.range or (1, _MOST_RANKS)))
     else:
         name = arguments.vary or _option_before_hole(job.program)
         low, high = arguments.range or (1, _LARGEST_VALUE)
-        axis = Axis.of_sizes(low, high, constant.usual if constant else None)
+        axis = Axis.of_sizes(low, high, setting.usual if setting else None)
 
     expandable = {expandable_segments.VARIABLE: expandable_segments.with_setting(process_options()["allocator"])}
 
     def job_with(value: int) -> trial.Job:
+        patched = Patched(setting.set_to(value) if setting and value != setting.usual else (), job.program)
         return dataclasses.replace(
             job,
-            program=tuple(word.replace(_HOLE, str(value)) for word in job.program),
+            program=tuple(word.replace(_HOLE, str(value)) for word in patched.command),
             machine=tuple(word.replace(_HOLE, str(value)) for word in job.machine),
-            edits={os.path.realpath(main_file): constant.source_with(value)} if constant else {},
+            edits=patched.contents,
         )
 
     def run_with(value: int, is_limited: bool, is_expandable: bool) -> Outcome:
-        changed = dataclasses.replace(job_with(value), variables=expandable if is_expandable else {})
+        changed = job_with(value).with_variables(expandable if is_expandable else {})
         return run(changed, f"{name} {value}{' and expandable segments' * is_expandable}, ", is_limited)
 
     search = Search(axis, job.card, run_with)
     search.run()
     if best := search.best:
-        planning.check_values(job_with(best.value), best.outcome)
+        runner.check_values(job_with(best.value), best.outcome)
     return largest.answer(search, name, expandable[expandable_segments.VARIABLE])
 
 

@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 
 from line_memprof import real_files
@@ -16,10 +17,10 @@ from line_memprof.cli.machine import add_machine_options, card_of, check_machine
 from line_memprof.cli.program import Program
 from line_memprof.errors import MemprofError
 from line_memprof.planning import trial
-from line_memprof.planning.outcome import Outcome
-from line_memprof.sizes import readable
+from line_memprof.planning.runner import Interrupted, Runner
 from line_memprof.terminal import Styled, Terminal
 
+_showing = threading.Lock()
 _NOTICE = "DRY RUN: every figure is from a run on a pretend GPU."
 
 
@@ -41,6 +42,8 @@ def job_of(parser: Parser, arguments: argparse.Namespace) -> tuple[trial.Job, st
     if real_files.scratch_folder:
         raise MemprofError("This command cannot run inside a dry run. Start it directly.")
     check_machine_options(arguments, words)
+    if not (arguments.is_module or arguments.is_code):
+        commands.restart_in_environment_of(words[0], sys.argv[1:])
     job = job_from(arguments, (*["-m"] * arguments.is_module, *["-c"] * arguments.is_code, *words))
     return job, None if arguments.is_code else _main_file(words, arguments.is_module)
 
@@ -73,31 +76,26 @@ def write_notices(arguments: argparse.Namespace, warnings: list[str], terminal: 
     terminal.line()
 
 
-def show_progress(text: str) -> None:
-    Terminal(sys.stderr).line(text)
-
-
-def check_values(job: trial.Job, outcome: Outcome) -> None:
-    trial.check_values(job, outcome, lambda: show_progress("Running it with other stand-ins for uncomputed values"))
-
-
-def outcome_text(outcome: Outcome) -> str:
-    if outcome.error:
-        return f"failed: {outcome.error}"
-    return "out of memory" if outcome.ran_out else f"peak {readable(outcome.peak)}"
+def show_progress(*lines: str) -> None:
+    with _showing:  # trials end in several threads
+        Terminal(sys.stderr).lines([line] for line in lines)
 
 
 @contextlib.contextmanager
-def trials_ending_with_us() -> Iterator[None]:
+def running_trials(*, expects_several: bool = True) -> Iterator[Runner]:
     """They are in sessions of their own, which the terminal's signals do not reach."""
+    received: list[int] = []
 
     def end(number: int, _: object) -> None:
-        trial.stop_all()
-        raise SystemExit(128 + number)
+        received.append(number)
+        runner.stop()
 
-    handlers = {number: signal.signal(number, end) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    with contextlib.closing(Runner(expects_several=expects_several)) as runner:
+        handlers = {number: signal.signal(number, end) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+        try:
+            yield runner
+        except Interrupted:
+            raise SystemExit(128 + received[0]) from None
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)

@@ -124,6 +124,7 @@ def main(argv: list[str]) -> Callable[[], int]:
     if command and commands.is_python(command):
         commands.restart_under(command, argv[: len(argv) - len(arguments.program)], words[1:])
     if command:
+        commands.restart_in_environment_of(command, argv)
         arguments.kind = "launcher" if commands.runs_on_this_python(command) else "external"
     program = Program(arguments.kind or "script", command or words[0], [*arguments.local_rank, *words[1:]])
     if arguments.setup and not os.path.isfile(arguments.setup):
@@ -133,7 +134,7 @@ def main(argv: list[str]) -> Callable[[], int]:
         return _serve_jupyter(Program("module", *server), arguments)
     settings = _settings(arguments, program)
     if arguments.dry_run:
-        _enter_dry_run(arguments, argv)
+        enter_dry_run(arguments, argv)
         # A run that is inside another has that one's janitor, which knows another command.
         settings.runs_again = not arguments.trial and os.environ.get(_LEADER_VARIABLE) == str(os.getpid())
     return functools.partial(_run, program, settings, arguments.setup)
@@ -187,7 +188,7 @@ def _guard(arguments: argparse.Namespace) -> Guard:
     return Guard(keep, arguments.allow_network, launcher, arguments.trial)
 
 
-def _enter_dry_run(arguments: argparse.Namespace, argv: list[str]) -> None:
+def enter_dry_run(arguments: argparse.Namespace, argv: list[str]) -> None:
     """Starts this command again with the pretend runtime preloaded, unless it already is."""
     card, count, variables = _pretend_machine(arguments)
     if variables.items() <= os.environ.items() and real_files.scratch_folder:

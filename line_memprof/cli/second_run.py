@@ -27,7 +27,7 @@ def main() -> None:
     options += [f"--prof-mod={target}" for target in arguments.prof_mod] + arguments.local_rank
     options += {"module": ["-m"], "command": ["-c"]}.get(arguments.kind, [])
     job = planning.job_from(arguments, (*options, *words))
-    json.dump(dataclasses.asdict(trial.run_with_other_values(job).digest), sys.stdout)
+    json.dump(dataclasses.asdict(trial.run(job.with_other_values(), is_limited=False).digest), sys.stdout)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 from line_memprof.data.blocks import Census, Graphs, ModelInput, Origin, Segments
 from line_memprof.data.calls import Call
 from line_memprof.data.profile import key_of
-from line_memprof.data.schema import Coverage, Footprint, Function, Module, Place, Run, Tensor, UncomputedRead
+from line_memprof.data.schema import Coverage, Footprint, Function, Module, Place, Run, Tensor, UncomputedRead, Work
 
 ROOT = 0  # the path that owns what no profiled line does
 
@@ -270,6 +270,7 @@ class Recording:
     uncomputed_reads: list[UncomputedRead] = field(default_factory=list)
     will_run_again: bool = False  # with other stand-in values, which will show whether those reads matter
     coverage: Coverage | None = None
+    work: Work | None = None
 
     def add_keepers(self, keepers: dict[int, Keeper]) -> None:
         """A line that fills a keeper often allocates nothing, so its function may be new to the Recording."""

@@ -293,7 +293,11 @@ class Projection(TypedDict):
     is_training: bool
 
 
-class Coverage(TypedDict):
+class _CoverageDetail(TypedDict, total=False):
+    row_lengths: list[list[int]]  # each length in tokens that the data has, with its number of rows
+
+
+class Coverage(_CoverageDetail):
     """How much of a job a run saw, if it did not simply run to its end."""
 
     not_reached: list[Unreached]
@@ -345,6 +349,23 @@ class SavedCall(TypedDict):
     options: dict[str, Any]
 
 
+class Amounts(TypedDict):
+    operations: float  # floating-point ones
+    seconds: float  # an estimate, which is good only for comparing runs
+    to_host: float  # these two are bytes
+    to_device: float
+
+
+class Work(TypedDict):
+    """What the operators of a trial of `fit` or `advise` would do on a real GPU."""
+
+    whole: Amounts
+    step: Amounts | None  # for a typical optimizer step
+    host_memory: int  # the most that was held at one time in copies from a GPU
+    operators: list[str]
+    random_numbers: int | None  # drawn on the GPU by the end of the first step, or of a run that has none
+
+
 class _DocumentDetail(TypedDict, total=False):
     calls: list[SavedCall]
     options: dict[str, Any]  # those of the whole process, as the profile was taken
@@ -353,6 +374,7 @@ class _DocumentDetail(TypedDict, total=False):
     host: Host
     verdict: Verdict
     coverage: Coverage
+    work: Work
     uncomputed_reads: list[UncomputedRead]  # in the order in which each last happened
     run: Run
     lower_bound: bool  # a dry run could not work out some sizes, so a real run's peaks may be much higher

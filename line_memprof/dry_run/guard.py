@@ -42,10 +42,8 @@ def begin(guard: Guard, own_cache: Path, variables: dict[str, str], searches: di
         if not scratch.is_private(all_runs):
             raise PermissionError(0, "others can write there")
         draft = Path(tempfile.mkdtemp(dir=all_runs))
-        for name in scratch.SHADOW, "leaders", "sockets", "refused", "records":
-            (draft / name).mkdir()
+        _furnish(draft, settings)
         (draft / "alive").touch()
-        (draft / "settings").write_bytes(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
         with janitor.Janitor(
             draft, guard.second_run
         ) as new_janitor:  # it listens before any sibling can find the folder
@@ -65,10 +63,35 @@ def begin(guard: Guard, own_cache: Path, variables: dict[str, str], searches: di
     return folder
 
 
+def _furnish(folder: Path, settings: list[str]) -> None:
+    for name in scratch.SHADOW, "leaders", "sockets", "refused", "records":
+        (folder / name).mkdir(parents=True)
+    (folder / "settings").write_bytes(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
+
+
+def _settings_of(folder: Path) -> list[str]:
+    return os.fsdecode((folder / "settings").read_bytes()).split("\0")
+
+
+def variables_of(folder: Path) -> dict[str, str]:
+    pairs = (setting[1:].partition("=") for setting in _settings_of(folder) if setting.startswith("V"))
+    return {name: value for name, _, value in pairs}
+
+
+def begin_forked(parent: Path, folder: Path, variables: dict[str, str], socket_file: Path) -> None:
+    """Makes the folder of a run that is forked from another. It has files of its own, and the other's janitor."""
+    replaced = tuple(f"V{name}=" for name in variables)
+    settings = [setting for setting in _settings_of(parent) if setting and not setting.startswith(replaced)]
+    reachable = f"L{socket_file}", f"L{parent / 'janitor'}"
+    _furnish(folder, [*settings, *(f"V{name}={value}" for name, value in variables.items()), *reachable])
+    shutil.copytree(parent / scratch.SHADOW, folder / scratch.SHADOW, symlinks=True, dirs_exist_ok=True)
+    for name in "alive", "janitor":
+        (folder / name).symlink_to(parent / name)
+
+
 def check_within_current_run(guard: Guard) -> None:
     """A dry run inside another is part of it, so it cannot be allowed more."""
-    settings = os.fsdecode((scratch.current() / "settings").read_bytes()).split("\0")
-    if not set(_users_settings(guard)) <= set(settings):
+    if not set(_users_settings(guard)) <= set(_settings_of(scratch.current())):
         raise MemprofError("This is inside another dry run. Give --keep and --allow-network to that one too.")
 
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from line_memprof import patches, real_files
-from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, hub, hub_pushes, network, peers, trackers
+from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, hub, hub_pushes, network, peers, preloading, trackers
 from line_memprof.import_hook import when_imported
 
 
@@ -22,6 +22,8 @@ def install() -> None:
     if real_files.scratch_folder is None:  # code of our own, on the pretend GPU alone
         return
     bytecode.install()
+    if preloading.LIST_VARIABLE in os.environ:
+        preloading.note_imports()
     hub.install()
     patches.JUPYTER_SERVER.wrap(_refuse_jupyter)
     if NETWORK_VARIABLE not in os.environ:

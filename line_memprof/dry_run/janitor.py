@@ -25,7 +25,7 @@ from pathlib import Path
 from line_memprof.atomic import write_atomically
 from line_memprof.data import places
 from line_memprof.dry_run import hollow, scratch
-from line_memprof.real_files import janitors_address
+from line_memprof.real_files import socket_address
 
 _KEPT_SECONDS, _KEPT_BYTES = 7 * 24 * 3600, 10 * 10**9  # for the held-back files of all the runs that have ended
 _POLL_SECONDS = 0.05
@@ -59,7 +59,7 @@ class Janitor(socketserver.ThreadingUnixStreamServer):
         self._command, self._folder = second_run, places.base_folder()
         self._second_run: subprocess.Popen[bytes] | None = None
         self._answer, self._lock = b"", threading.Lock()
-        with janitors_address(folder) as address:
+        with socket_address(folder) as address:
             super().__init__(address, _Request)
 
     def start(self, folder: Path, trial: Path | None) -> None:
@@ -108,6 +108,9 @@ class Janitor(socketserver.ThreadingUnixStreamServer):
         if self._second_run:
             self._second_run.kill()
         self.server_close()  # waits for a file that is being written
+        if trial:
+            with contextlib.suppress(OSError):  # the trial's folder may be gone
+                self.shadow.rename(trial / scratch.WRITTEN)
         _clear(folder, keeps_files=trial is None)
         clear_abandoned_runs()
         _limit_held_back_files()

@@ -66,6 +66,11 @@ def environment(card: Card = H100, count: int = 1) -> dict[str, str]:
     return result
 
 
+def variables_of_trial(folder: Path) -> dict[str, str]:
+    """Inductor starts afresh in each, since its autotuning takes memory and trials are compared with each other."""
+    return {mishaps.TRIAL_VARIABLE: str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
+
+
 def _own_cache() -> Path:
     """What dry runs compile is kept there, where no real run looks."""
     return cache_folder() / "dry-run"
@@ -85,12 +90,10 @@ def _begin_run(variables: dict[str, str], wanted: guard.Guard) -> dict[str, str]
     runtime = ctypes.CDLL(str(build(RUNTIME)))
     with contextlib.suppress(OSError):  # in a cache that cannot be written, runs compile each time
         _own_cache().mkdir(exist_ok=True)
-    # A trial compiles afresh, since autotuning takes memory and trials are compared with each other.
-    caches = wanted.trial or _own_cache()
-    added = {variable: str(caches / name) for variable, name in _COMPILER_CACHES.items()}
+    added = {variable: str(_own_cache() / name) for variable, name in _COMPILER_CACHES.items()}
     added[bytecode.CACHE_VARIABLE] = str(_own_cache() / "bytecode")
     added |= {NETWORK_VARIABLE: "1"} if wanted.allows_network else trackers.VARIABLES
-    added |= {mishaps.TRIAL_VARIABLE: str(wanted.trial)} if wanted.trial else {}
+    added |= variables_of_trial(wanted.trial) if wanted.trial else {}
     inherited = {name: variables[name] for name in _INHERITED if name in variables} | added
     searches = {name: variables[name].partition(os.pathsep)[0] for name in _SEARCHES}
     folder = guard.begin(wanted, _own_cache(), inherited, searches)

@@ -16,7 +16,7 @@ from line_memprof.data.secrets import Hider
 TRIAL_VARIABLE = "LINE_MEMPROF_DRY_RUN_TRIAL"  # its folder
 _LONGEST_MESSAGE = 400
 
-_folder = os.environ.get(TRIAL_VARIABLE)  # read now, since the program may empty its environment
+trial_folder = os.environ.get(TRIAL_VARIABLE)  # read now, since the program may empty its environment
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Mishaps:
 
 def note_error(error: BaseException | None) -> None:
     """It does nothing outside a trial, and for an exit that gives only a status."""
-    if _folder is None or error is None or (isinstance(error, SystemExit) and not isinstance(error.code, str)):
+    if trial_folder is None or error is None or (isinstance(error, SystemExit) and not isinstance(error.code, str)):
         return
     message = next((line for line in str(error).splitlines() if line.strip()), "").strip()
     frames = traceback.extract_tb(error.__traceback__)
@@ -40,7 +40,7 @@ def note_error(error: BaseException | None) -> None:
         if own
         else None
     )
-    Path(_folder, f"error-{time.monotonic_ns():020}.json").write_text(
+    Path(trial_folder, f"error-{time.monotonic_ns():020}.json").write_text(
         json.dumps([type(error).__name__, message, place])
     )
 

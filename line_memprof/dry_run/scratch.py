@@ -15,6 +15,7 @@ from line_memprof import real_files
 from line_memprof.errors import say
 
 SHADOW = "files"  # the tree of held-back files, which repeats their absolute paths
+WRITTEN = "written"  # in a trial's folder: that tree, once the trial has ended
 TRIAL_PREFIX = "line_memprof-trial-"
 
 

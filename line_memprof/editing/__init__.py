@@ -1,1 +1,1 @@
-"""Rewrites a user's source. A profiled program imports only changes.py and edits.py, since the rest needs libcst."""
+"""Changes a user's source, config files and command. A profiled program imports only changes.py and edits.py."""

@@ -1,4 +1,4 @@
-"""Small changes to source, as data. Each names a node of the original, so any set of them can be made together."""
+"""Small changes to a job, as data. Each names a part of the original, so any set of them can be made together."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import libcst as cst
 
+    from line_memprof.editing.configs import Config, Key
     from line_memprof.editing.source import Source
 
 
@@ -81,12 +82,35 @@ class Prologue:
     code: str
 
 
+@dataclass(frozen=True)
+class SetKey:
+    config: Config
+    key: Key
+    json: str  # the value
+
+
+@dataclass(frozen=True)
+class SetWords:
+    """Replaces a stretch of the command, which may be empty."""
+
+    start: int
+    stop: int
+    words: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SetVariable:
+    name: str
+    value: str
+
+
 NodeChange = Replace | SetKeyword | CallThrough | AddMethod
-Change = NodeChange | Insert | Remove | Enclose | Import | Prologue
+SourceChange = NodeChange | Insert | Remove | Enclose | Import | Prologue
+Change = SourceChange | SetKey | SetWords | SetVariable
 
 
 def set_argument(source: Source, call: cst.Call, position: int, name: str, code: str) -> Change:
     """For one that may have been given by position."""
-    if given := next((one for one in call.args[position : position + 1] if not (one.keyword or one.star)), None):
-        return Replace(source, given.value, code)
+    if given := source.argument(call, name, position):
+        return Replace(source, given, code)
     return SetKeyword(source, call, name, code)

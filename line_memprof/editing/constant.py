@@ -1,13 +1,15 @@
-"""Gives a script's constant another value, and leaves the rest of the script as it is."""
+"""What `fit --vary` varies: a script's constant, or a key of a config file that the job reads."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
-from line_memprof.editing.changes import Replace
-from line_memprof.editing.rewriting import rewritten
+from line_memprof.data.places import short_path
+from line_memprof.editing import command, configs
+from line_memprof.editing.changes import Change, Replace, SetKey
 from line_memprof.editing.source import Source
 from line_memprof.errors import MemprofError, did_you_mean
 
@@ -17,25 +19,52 @@ class Constant:
 
     def __init__(self, path: str, name: str) -> None:
         try:
-            self._source = Source(path)
+            self._source = Source(os.path.realpath(path))
         except (SyntaxError, ValueError, cst.ParserSyntaxError) as error:
             raise MemprofError(f"Cannot read {path} as Python: {str(error).splitlines()[0]}") from None
         assigned = list(_assignments(self._source.module))
+        self.names = [target for target, _ in assigned]
         self._values = [value for target, value in assigned if target == name]
-        if not self._values:
-            raise MemprofError(
-                f"{path} assigns no {name} outside its functions. {did_you_mean(name, dict(assigned))} "
-                "To vary an argument, put {} in its place."
-            )
-        self.usual = last.evaluated_value if isinstance(last := self._values[-1], cst.Integer) else None
+        self.usual = next((one.evaluated_value for one in self._values[-1:] if isinstance(one, cst.Integer)), None)
 
-    def source_with(self, value: int) -> bytes:
+    def set_to(self, value: int) -> list[Change]:
         """Every line keeps its number."""
         breaks = {node: "\n" * self._source.code(node).count("\n") for node in self._values}
-        changes = [
+        return [
             Replace(self._source, node, f"({value}{lines})" if lines else str(value)) for node, lines in breaks.items()
         ]
-        return rewritten(changes)[self._source]
+
+
+class ConfigKey:
+    """It is changed in each file that has it, and on the command line, so whichever of those wins has the value."""
+
+    def __init__(self, name: str, paths: Sequence[str], words: Sequence[str], constants: Sequence[str]) -> None:
+        entries = [(config, key) for config in filter(None, map(configs.load, paths)) for key in config.entries if key]
+        dotted = {(config, key): ".".join(map(str, key)) for config, key in entries if config.entries[key] is not None}
+        # Hydra puts the file `data/small.yaml` under the key `data`.
+        grouped = {(config, key): f"{config.path.split(os.sep)[-2]}.{own}" for (config, key), own in dotted.items()}
+        self._keys = [entry for entry in dotted if name in (dotted[entry], grouped[entry])]
+        self._keys = self._keys or [entry for entry in dotted if dotted[entry].endswith(f".{name}")]
+        if (
+            len(meant := sorted({dotted[entry] for entry in self._keys if name not in (dotted[entry], grouped[entry])}))
+            > 1
+        ):
+            raise MemprofError(f"{name} could be {' or '.join(meant)}. Give --vary the whole key.")
+        if not self._keys:
+            read = ", ".join(dict.fromkeys(short_path(config.path) for config, _ in entries)) or "none"
+            raise MemprofError(
+                f"The job has no {name}, as a constant outside its script's functions or in the config files that it "
+                f"reads ({read}). {did_you_mean(name, [*constants, *dotted.values()])} "
+                "To vary an argument, put {} in its place."
+            )
+        spellings = {name, *(dotted[entry] for entry in self._keys)}
+        self._arguments = [one for one in command.arguments_in(words) if one.key.replace("-", "_") in spellings]
+        texts = [*(config.entries[key] for config, key in self._keys), *(one.value for one in self._arguments)]
+        self.usual = int(text) if (text := texts[-1] or "").isdecimal() else None
+
+    def set_to(self, value: int) -> list[Change]:
+        in_files = [SetKey(config, key, str(value)) for config, key in self._keys]
+        return [*in_files, *(argument.set_to(value) for argument in self._arguments)]
 
 
 def _assignments(node: cst.CSTNode) -> Iterator[tuple[str, cst.BaseExpression]]:

@@ -1,68 +1,102 @@
-"""Finds the source that a trial's calls came from, so that a remedy can change it."""
+"""What a remedy changes a job through: it finds the source of a trial's calls, and the places of their options."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import libcst as cst
 
 from line_memprof.data.calls import Call, Site
-from line_memprof.data.places import short_path
+from line_memprof.editing import configs, patterns
 from line_memprof.editing import source as sources
-from line_memprof.editing.changes import SetKeyword
+from line_memprof.editing.changes import Change
 from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.editing.options import Options, as_code
 from line_memprof.editing.source import Source
 
+_MOST_PLACES_TRIED = 3
+_SAVED_WITH_A_MODEL = {("model_type",), ("_class_name",), ("transformers_version",), ("tokenizer_class",)}
 
-@dataclass(frozen=True)
+
+def _is_in_current_folder(path: str) -> bool:
+    """Only such a file can be in a patch."""
+    return path.startswith(os.getcwd().rstrip(os.sep) + os.sep)
+
+
 class Editor:
-    main_file: str | None
+    patterns = patterns  # remedies cannot import it, since it needs libcst
+
+    def __init__(self, main_file: str | None, command: Sequence[str], files: Sequence[str]) -> None:
+        """`files` are the user's source files that the job ran, and the config files that it read."""
+        self.main_file = main_file
+        paths = list(filter(_is_in_current_folder, dict.fromkeys(map(os.path.realpath, files))))
+        read = filter(None, (configs.load(path) for path in paths if not path.endswith(".py")))
+        self.options = Options(
+            command,
+            [config for config in read if _SAVED_WITH_A_MODEL.isdisjoint(config.entries)],
+            list(filter(None, (sources.load(path) for path in paths if path.endswith(".py")))),
+        )
 
     def source(self, path: str | None) -> Source | None:
-        """Only a file in the current folder can be in a patch."""
         path = os.path.realpath(path) if path else ""
-        return sources.load(path) if path.startswith(os.getcwd().rstrip(os.sep) + os.sep) else None
+        return sources.load(path) if _is_in_current_folder(path) else None
+
+    def call_at(self, site: Site) -> tuple[Source, cst.Call] | None:
+        source = self.source(site.file)
+        node = source.call_at(site) if source else None
+        return (source, node) if source and node else None
 
     def written(self, calls: list[Call]) -> list[tuple[Source, cst.Call]]:
         """Those of the calls that the user wrote in source that can be edited, each once."""
-        found = []
-        for call in calls:
-            source = self.source(call.stack[0].file) if call.is_direct else None
-            if source and (node := source.call_at(call.stack[0])):
-                found.append((source, node))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(filter(None, (self.call_at(call.stack[0]) for call in calls if call.is_direct))))
 
     def statement(self, site: Site) -> tuple[Source, cst.BaseStatement] | None:
         source = self.source(site.file)
         statement = source.statement_at(site.lineno) if source else None
         return (source, statement) if source and statement else None
 
-    def set_options(self, kind: EditKind, calls: list[Call], **options: str | None) -> Iterator[Proposal]:
-        """Gives these arguments to each of the calls, or says why that cannot be done."""
-        nodes = [(source, node) for source, node in self.written(calls) if not _is_only_unpacked(node)]
-        if nodes:
-            yield Edit(kind, tuple(SetKeyword(*found, name, code) for found in nodes for name, code in options.items()))
-        elif calls:
-            site = next(iter(calls[0].stack), None)
-            where = f"that {short_path(site.file)}:{site.lineno} uses " if site else ""
-            reason = f"the options {where}come from a config file, the command line or a library"
-            if site and self.source(site.file) is None:
-                reason = f"{short_path(site.file)} is outside the current folder, or cannot be rewritten"
-            yield Untried(kind, ", ".join(f"{name}={code}" for name, code in options.items() if code), reason)
+    def assignment(self, call: Call) -> tuple[Source, cst.BaseStatement, str] | None:
+        """The innermost of the user's statements that led to the call and assigns a variable, with that variable."""
+        for source, statement in filter(None, map(self.statement, call.stack)):
+            if variable := source.assigned_variable(statement):
+                return source, statement, variable
+        return None
 
+    def loading_call(self, model: Call) -> tuple[Source, cst.Call] | None:
+        """The user's call of a library that made the model, if that is one which takes loading options."""
+        found = self.call_at(model.stack[0]) if model.stack else None
+        return found if found and found[0].called_name(found[1]) in ("from_pretrained", "from_config") else None
 
-def _is_only_unpacked(call: cst.Call) -> bool:
-    """Whether all of its options come from a dictionary, as those of a config file do."""
-    return bool(call.args) and all(argument.star == "**" for argument in call.args)
+    def places(self, call: Call, name: str, value: Any) -> list[Change]:
+        written = next(iter(self.written([call])), None)
+        if call.what == "accelerator" and not (written and written[0].argument(written[1], name)):
+            return self.options.of_launcher(name, value) or self.options.places(call, written, name, value)
+        return self.options.places(call, written, name, value)
 
+    def set_options(self, kind: EditKind, *settings: tuple[list[Call], dict[str, Any]]) -> Proposal:
+        """Gives each list of calls its options, wherever those are set."""
+        wanted = [
+            (call, name, value) for calls, options in settings for call in calls for name, value in options.items()
+        ]
 
-def options_that_may_clash(edit: Edit) -> list[str]:
-    """The keywords that the edit adds to a call which also unpacks a dictionary, and may get them from there too."""
-    return [
-        change.name
-        for change in edit.changes
-        if isinstance(change, SetKeyword) and change.code and not change.source.argument(change.node, change.name)
-        if any(argument.star == "**" for argument in change.node.args)
-    ]
+        def took_effect(calls: list[Call]) -> bool:
+            found = [(call.what, *option) for call in calls for option in call.options.items()]
+            return all((call.what, name, value) in found for call, name, value in wanted)
+
+        option = ", ".join(dict.fromkeys(f"{name}={as_code(value)}" for _, name, value in wanted))
+        return self.in_turn(kind, option, [self.places(*one) for one in wanted], took_effect)
+
+    def in_turn(
+        self, kind: EditKind, option: str, places: list[list[Change]], took_effect: Callable[[list[Call]], bool]
+    ) -> Proposal:
+        """Each list has the likely places of one option. An edit takes the first of each, and then the next."""
+        if not (places and all(places)):
+            return Untried(kind, option, "it is not set in the command, or in a file of the current folder")
+        edit = None
+        for attempt in reversed(range(min(max(map(len, places)), _MOST_PLACES_TRIED))):
+            changes = tuple(own[min(attempt, len(own) - 1)] for own in places)
+            edit = Edit(kind, changes, option, took_effect, edit)
+        assert edit
+        return edit

@@ -12,7 +12,6 @@ from libcst import matchers
 from line_memprof.editing.changes import (
     AddMethod,
     CallThrough,
-    Change,
     Enclose,
     Import,
     Insert,
@@ -20,6 +19,7 @@ from line_memprof.editing.changes import (
     Prologue,
     Remove,
     Replace,
+    SourceChange,
 )
 from line_memprof.editing.source import Block, Source, keyword_of
 
@@ -77,8 +77,8 @@ def _without_keyword(call: cst.Call, name: str) -> cst.Call:
     return call.with_changes(args=kept)
 
 
-def rewritten(changes: Iterable[Change]) -> dict[Source, bytes]:
-    by_source: dict[Source, list[Change]] = defaultdict(list)
+def rewritten(changes: Iterable[SourceChange]) -> dict[Source, bytes]:
+    by_source: dict[Source, list[SourceChange]] = defaultdict(list)
     for change in dict.fromkeys(changes):
         by_source[change.source].append(change)
     return {source: source.module.visit(_Rewriter(source, own)).bytes for source, own in by_source.items()}
@@ -93,7 +93,7 @@ class _Slot(NamedTuple):
 
 
 class _Rewriter(cst.CSTTransformer):
-    def __init__(self, source: Source, changes: list[Change]) -> None:
+    def __init__(self, source: Source, changes: list[SourceChange]) -> None:
         self._source, self._changes = source, changes
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:

@@ -71,6 +71,9 @@ class Source:
         block = self._block_of(statement)
         return block[: block.index(statement)]
 
+    def outermost_statement(self, node: cst.CSTNode) -> cst.BaseStatement:
+        return [outer for outer in self.ancestry(node) if isinstance(outer, cst.BaseStatement)][-1]
+
     def line_of_its_own(self, call: cst.Call) -> cst.SimpleStatementLine | None:
         """The call's statement, unless that shares its line or has a body."""
         statement = self.statement_at(self.span(call).start.line)
@@ -85,8 +88,8 @@ class Source:
     def yields(self, statement: cst.BaseStatement) -> bool:
         return bool(matchers.findall(statement, matchers.Yield()))
 
-    def uses_attribute(self, statement: cst.BaseStatement, name: str) -> bool:
-        return bool(matchers.findall(statement, matchers.Attribute(attr=matchers.Name(name))))
+    def uses_attribute(self, node: cst.CSTNode, name: str) -> bool:
+        return bool(matchers.findall(node, matchers.Attribute(attr=matchers.Name(name))))
 
     def class_around(self, node: cst.CSTNode) -> cst.ClassDef | None:
         return next((outer for outer in self.ancestry(node) if isinstance(outer, cst.ClassDef)), None)
@@ -94,21 +97,44 @@ class Source:
     def defines(self, owner: cst.ClassDef, method: str) -> bool:
         return bool(matchers.findall(owner, matchers.FunctionDef(matchers.Name(method))))
 
-    def argument(self, call: cst.Call, name: str) -> cst.BaseExpression | None:
-        return given.value if (given := keyword_of(call, name)) else None
+    def argument(self, call: cst.Call, name: str, position: int | None = None) -> cst.BaseExpression | None:
+        by_position = call.args[position : position + 1] if position is not None else ()
+        given = next((one for one in by_position if not (one.keyword or one.star)), None) or keyword_of(call, name)
+        return given.value if given else None
+
+    def receiver(self, call: cst.Call) -> str | None:
+        """The `pipe.vae` of `pipe.vae.decode(x)`."""
+        return self.code(call.func.value) if isinstance(call.func, cst.Attribute) else None
+
+    def object_called(self, call: cst.Call, *, is_by_method: bool) -> str | None:
+        """None unless that is a variable, which can be read again."""
+        code = self.receiver(call) if is_by_method else self.code(call.func)
+        return code if code and all(part.isidentifier() for part in code.split(".")) else None
+
+    def called_name(self, call: cst.Call) -> str:
+        return self.code(call.func).rpartition(".")[2]
+
+    def calls_of(self, name: str, within: cst.CSTNode | None = None) -> list[cst.Call]:
+        calls = (
+            node for node in matchers.findall(within or self.module, matchers.Call()) if isinstance(node, cst.Call)
+        )
+        return [call for call in calls if self.called_name(call) == name]
+
+    def is_assigned(self, expression: cst.BaseExpression) -> bool:
+        return isinstance(self._parents[expression], cst.Assign)
 
     def as_call(self, node: cst.CSTNode | None) -> cst.Call | None:
         return node if isinstance(node, cst.Call) else None
 
     def values_given(self, names: Collection[str]) -> Iterator[cst.BaseExpression]:
-        """Wherever an option of such a name is set: as an argument, a dictionary's entry or an attribute."""
+        """Wherever an option of such a name is set: as an argument, a dictionary's entry or by assignment."""
         for node in self.nodes():
             if isinstance(node, cst.Arg) and node.keyword:
                 name = node.keyword.value
             elif isinstance(node, cst.DictElement):
                 name = self.code(node.key).strip("\"'")
-            elif isinstance(node, cst.Assign) and isinstance(target := node.targets[0].target, cst.Attribute):
-                name = target.attr.value
+            elif isinstance(node, cst.Assign):
+                name = self.code(node.targets[0].target).rpartition(".")[2]
             else:
                 continue
             if name in names:

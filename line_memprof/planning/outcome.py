@@ -8,8 +8,18 @@ from functools import cached_property
 
 from line_memprof.analysis import values, verdict
 from line_memprof.api.results import Profile
+from line_memprof.data.calls import Call
 from line_memprof.data.places import line_key
-from line_memprof.data.schema import Coverage, Device, Footprint, OutOfMemory, PossibleError, Projection, Unreached
+from line_memprof.data.schema import (
+    Coverage,
+    Device,
+    Footprint,
+    OutOfMemory,
+    PossibleError,
+    Projection,
+    Unreached,
+    Work,
+)
 from line_memprof.dry_run import cards
 from line_memprof.dry_run.mishaps import Mishaps
 from line_memprof.errors import MemprofError
@@ -26,6 +36,7 @@ class Outcome:
     card: cards.Card = cards.H100  # that the question is about
     is_limited: bool = False  # to that card's memory
     steps: int | None = None
+    configs: tuple[str, ...] = ()  # the YAML, JSON and TOML files that it read, in that order
 
     @property
     def failure(self) -> OutOfMemory | None:
@@ -50,8 +61,7 @@ class Outcome:
 
         Passes had been skipped, or it had gone past the card's memory, and perhaps then past the host's.
         """
-        has_skipped = any(coverage["skipped_passes"] for coverage in self._coverages)
-        is_late = has_skipped or self.peak > self.room_on(self.card)
+        is_late = self.skipped_passes > 0 or self.peak > self.room_on(self.card)
         return self._error_text if self.status and is_late and not self.ran_out else None
 
     @property
@@ -136,6 +146,18 @@ class Outcome:
     @property
     def peak_reserved(self) -> int:
         return max((device["peak_reserved"] or 0 for _, device in self._devices), default=0) + self.projected_bytes
+
+    @property
+    def work(self) -> Work | None:
+        return self.profile.document.get("work")
+
+    @property
+    def skipped_passes(self) -> int:
+        return sum(coverage["skipped_passes"] for coverage in self._coverages)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [Call.from_saved(call) for profile in self.profiles for call in profile.document.get("calls", [])]
 
     @property
     def phases(self) -> dict[str, int]:

@@ -9,13 +9,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
-from line_memprof.analysis import values
-from line_memprof.analysis.verdict import add_doubts
+from line_memprof import origins
 from line_memprof.api.results import load_stats
 from line_memprof.data.secrets import Hider
 from line_memprof.dry_run import OTHER_VALUES_VARIABLE, cards, launch, mishaps, scratch
@@ -23,9 +22,6 @@ from line_memprof.planning.outcome import Outcome
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
 _LOG_LINES, _LOG_BYTES = 15, 2**16
-
-_running: set[int] = set()
-_stopping = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -37,74 +33,90 @@ class Job:
     edits: Mapping[str, bytes] = field(default_factory=dict)  # what it sees in place of these files, by real path
     variables: Mapping[str, str] = field(default_factory=dict)
 
+    def with_variables(self, variables: Mapping[str, str]) -> Job:
+        return dataclasses.replace(self, variables={**self.variables, **variables})
 
-def run(job: Job, *, is_limited: bool) -> Outcome:
-    capacity = job.card.capacity if is_limited else NO_LIMIT
-    # By the name, the trial's janitor knows whom it serves, and ends the trial if this process is killed.
-    prefix = f"{scratch.TRIAL_PREFIX}{scratch.identity_of(os.getpid())}-"
-    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        for path, content in job.edits.items():
-            stand_in = folder / launch.EDITED / path.lstrip(os.sep)
+    def with_other_values(self) -> Job:
+        """See analysis/values.py."""
+        return self.with_variables({OTHER_VALUES_VARIABLE: "1"})
+
+
+@dataclass(frozen=True)
+class Trial:
+    job: Job
+    is_limited: bool  # to the card's memory
+    folder: Path
+
+    @property
+    def capacity(self) -> int:
+        return self.job.card.capacity if self.is_limited else NO_LIMIT
+
+    @property
+    def options(self) -> list[str]:
+        """Those of `memprof`."""
+        job = self.job
+        options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(self.capacity), *job.machine]
+        options += ["--steps", str(job.steps)] * bool(job.steps)
+        return [*options, "-q", "-o", str(self.folder / "trial.memprof"), "--trial", str(self.folder)]
+
+    def open_log(self) -> IO[bytes]:
+        return open(self.folder / "log", "ab")
+
+    def write_edits(self, root: Path) -> None:
+        for path, content in self.job.edits.items():
+            stand_in = root / path.lstrip(os.sep)
             stand_in.parent.mkdir(parents=True, exist_ok=True)
             stand_in.write_bytes(content)
-        options = ["--dry-run", "--gpu", cards.option_name(job.card), "--gpu-memory", str(capacity), *job.machine]
-        options += ["--steps", str(job.steps)] * bool(job.steps)
-        options += ["-q", "-o", str(folder / "trial.memprof"), "--trial", str(folder)]
-        with open(folder / "log", "w+b") as log:
-            status = _run_to_end(
-                [sys.executable, "-m", "line_memprof", *options, *job.program],
-                job.variables,
-                log.fileno(),
+
+    def start(self, module: str = "line_memprof", stdin: Any = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+        """In a session of its own, so that all that it starts can be ended together."""
+        self.write_edits(self.folder / launch.EDITED)
+        command = [sys.executable, "-m", module, *self.options, *self.job.program]
+        with self.open_log() as log:
+            environment = {**os.environ, **self.job.variables}
+            return subprocess.Popen(
+                command, env=environment, stdin=stdin, stdout=log, stderr=log, start_new_session=True
             )
+
+    def outcome(self, status: int) -> Outcome:
+        with open(self.folder / "log", "rb") as log:
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
             lines = log.read().decode(errors="replace").splitlines()
-        profiles = [load_stats(path) for path in sorted(folder.glob("*.memprof"))]
-        hider = Hider(job.program)  # a traceback quotes source, and many programs print their settings
+        profiles = [load_stats(path) for path in sorted(self.folder.glob("*.memprof"))]
+        hider = Hider(self.job.program)  # a traceback quotes source, and many programs print their settings
         log_end = hider.in_text("\n".join(hider.in_source([line])[0] for line in lines[-_LOG_LINES:]))
-        return Outcome(profiles, status, mishaps.read(folder, hider), log_end, job.card, is_limited, job.steps)
+        found = mishaps.read(self.folder, hider)
+        return Outcome(
+            profiles, status, found, log_end, self.job.card, self.is_limited, self.job.steps, self._configs()
+        )
+
+    def _configs(self) -> tuple[str, ...]:
+        """`note_if_config` in csrc/dry_run/guard/changes.cpp lists them. Those that the job wrote are left out."""
+        listing = self.folder / "configs"
+        paths = dict.fromkeys(os.fsdecode(listing.read_bytes()).split("\0")[:-1] if listing.exists() else ())
+        ours = str(scratch.temporary_folder() / "line_memprof-")
+        return tuple(path for path in paths if not (origins.is_library(path) or path.startswith(ours)))
 
 
-def run_with_other_values(job: Job) -> Outcome:
-    """See analysis/values.py."""
-    return run(dataclasses.replace(job, variables={**job.variables, OTHER_VALUES_VARIABLE: "1"}), is_limited=False)
+@contextlib.contextmanager
+def new_folder(parent: Path | None = None) -> Iterator[Path]:
+    # By the name, the trial's janitor knows whom it serves, and ends the trial if this process is killed.
+    prefix = f"{scratch.TRIAL_PREFIX}{scratch.identity_of(os.getpid())}-"
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True) as name:
+        yield Path(name).resolve()
 
 
-def check_values(job: Job, outcome: Outcome, announce: Callable[[], None] = lambda: None) -> None:
-    """Adds to the outcome's profiles any doubt that uncomputed values raise."""
-    if outcome.digest.reads and not outcome.ran_out and not outcome.is_lower_bound:
-        announce()
-        doubts = values.compare(outcome.digest, run_with_other_values(job).digest)
-        for profile in outcome.profiles:
-            add_doubts(profile.document, doubts)
-
-
-def _run_to_end(command: list[str], variables: Mapping[str, str], log: int) -> int:
-    """Whatever the job leaves running is ended too."""
-    if _stopping.is_set():  # another thread had this run queued
-        raise SystemExit(1)
-    process = subprocess.Popen(
-        command,
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-    )
-    _running.add(process.pid)
-    try:
-        return process.wait()
-    finally:
-        _running.discard(process.pid)
-        _kill(process.pid)
-
-
-def stop_all() -> None:
-    _stopping.set()
-    for group in list(_running):
-        _kill(group)
-
-
-def _kill(group: int) -> None:
+def kill(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError):
-        os.killpg(group, signal.SIGKILL)
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def run(job: Job, *, is_limited: bool) -> Outcome:
+    """For a single one. runner.py is quicker for several."""
+    with new_folder() as folder:
+        trial = Trial(job, is_limited, folder)
+        process = trial.start()
+        try:
+            return trial.outcome(process.wait())
+        finally:
+            kill(process)

@@ -28,6 +28,12 @@ def card_text(card: Card) -> str:
     return f"{option_name(card)} ({readable(card.capacity)} = {card.capacity / 2**30:.2f} GiB)"
 
 
+def outcome_text(outcome: Outcome) -> str:
+    if outcome.error:
+        return f"failed: {outcome.error}"
+    return "out of memory" if outcome.ran_out else f"peak {readable(outcome.peak)}"
+
+
 def coverage_keys(outcome: Outcome) -> dict[str, Any]:
     return {"complete": outcome.is_complete, "not_reached": list(map(bare_place, outcome.not_reached))}
 

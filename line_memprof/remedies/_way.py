@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import importlib.util
+import os
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from line_memprof.data.calls import Call, Site
 from line_memprof.data.findings import Finding
 from line_memprof.data.schema import Device, Document
-from line_memprof.editing.edits import EditKind, Proposal
+from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
 
 if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
@@ -38,6 +41,20 @@ class Evidence:
         return self.document.get("options", {}).get(name)
 
     @property
+    def has_bfloat16(self) -> bool:
+        return all(card["capability"] >= [8, 0] for card in self.document["run"]["cards"].values())
+
+    @property
+    def torch_version(self) -> tuple[int, ...]:
+        run = self.document.get("run")
+        return tuple(map(int, re.findall(r"\d+", (run and run["versions"].get("torch")) or "")[:2]))
+
+    def places_found(self, kind: str) -> list[Site]:
+        """The lines to edit, of the findings of that kind."""
+        edits = (finding.get("edit") for finding in self.document["findings"] if finding["kind"] == kind)
+        return list(dict.fromkeys(Site(os.path.realpath(place["file"]), place["lineno"]) for place in edits if place))
+
+    @property
     def device(self) -> Device:
         """The one with the highest peak."""
         return max(self.document["devices"].values(), key=lambda device: device["peak"] or 0)
@@ -61,10 +78,28 @@ def any_of(*alternatives: Cures) -> Cures:
     return lambda finding: any(cures(finding) for cures in alternatives)
 
 
-def setting(kind: EditKind, calls: list[Call], **options: str | None) -> Propose:
-    """For a way that gives these calls some keyword arguments, or with None takes one out."""
+def setting(kind: EditKind, calls: list[Call], **options: Any) -> Propose:
+    """For a way that gives these calls some options, wherever those are set."""
+    return lambda editor: [editor.set_options(kind, (calls, options))] if calls else []
 
-    def propose(editor: Editor) -> Iterator[Proposal]:
-        return editor.set_options(kind, calls, **options)
 
-    return propose
+def needing(package: str, kind: EditKind, propose: Propose) -> Propose:
+    """For a way that depends on a package, which is given by the name that pip knows."""
+
+    def checked(editor: Editor) -> Iterable[Proposal]:
+        proposals = list(propose(editor))
+        if proposals and importlib.util.find_spec(package.replace("-", "_")) is None:
+            return [Untried(kind, proposals[0].option or kind.name, f"it needs `pip install {package}`")]
+        return proposals
+
+    return checked
+
+
+def own_switch(kind: EditKind, editor: Editor, *functions: str) -> list[Proposal]:
+    """Turns on the job's own setting for calling one of these functions, if it has one."""
+    return [Edit(kind, (change,)) for change in editor.options.switches_for(*functions)[:1]]
+
+
+def divisions_of(size: int) -> list[tuple[float, int]]:
+    """The numbers of equal parts that a batch can be split into, each with the strength of that split."""
+    return [((1 - 1 / parts) / (1 - 1 / size), parts) for parts in range(2, size + 1) if size % parts == 0]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("gradient_as_bucket_view", "none")
+KIND = EditKind("gradient_as_bucket_view")
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
@@ -29,7 +29,7 @@ def ways(evidence: Evidence) -> Iterator[Way]:
         yield Way(words, cures, functools.partial(_in_lightning, trainers[0]))
     elif copying or not evidence.calls("ddp"):
         words = "Give DistributedDataParallel gradient_as_bucket_view=True, so that .grad shares them."
-        yield Way(words, cures, setting(KIND, copying, gradient_as_bucket_view="True"))
+        yield Way(words, cures, setting(KIND, copying, gradient_as_bucket_view=True))
 
 
 def _in_lightning(trainer: Call, editor: Editor) -> Iterator[Proposal]:

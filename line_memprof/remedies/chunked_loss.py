@@ -2,10 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from line_memprof.data.calls import Call
 from line_memprof.data.findings import Logits
-from line_memprof.remedies._way import Evidence, Way, finding_of
+from line_memprof.editing.changes import Import, Insert
+from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.remedies._way import Evidence, Way, finding_of, needing, setting
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+KIND = EditKind("chunked_loss", group="loss", phases=("forward", "backward"), drops_values=True)
+_LIGER = "liger_kernel.transformers"
+_FIRST_WITH_ITS_OWN = (2, 14)  # torch's linear_cross_entropy
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
@@ -13,14 +26,41 @@ def ways(evidence: Evidence) -> Iterator[Way]:
         "Ask only for the positions that you use (logits_to_keep), call the model without its head, or split the batch."
     )
     yield Way(words, finding_of(Logits, is_training=False))
-    trainers = evidence.calls("training_arguments")
+    models = [call for call in evidence.calls("model") if call.options["has_gradients"]]
+    models = [call for call in models if call.options.get("predicts_tokens")]
+    option = "enable_liger_kernel" if evidence.calls("llama_factory_model") else "use_liger_kernel"
+    trainers = evidence.calls("llama_factory_model") or evidence.calls("training_arguments")
     if not trainers:
         words = (
             "Compute the head and the loss in chunks of tokens, each under checkpoint(), or use a fused linear "
             "cross-entropy."
         )
-    elif any(call.options["use_liger_kernel"] for call in trainers):
-        words = "Lower the batch size per device."
+        yield Way(words, finding_of(Logits), functools.partial(_with_torchs_own, evidence))
+        yield Way(
+            cures=finding_of(Logits), propose=needing("liger-kernel", KIND, functools.partial(_with_liger, models))
+        )
+    elif any(call.options.get(option) for call in trainers):
+        yield Way("Lower the batch size per device.", finding_of(Logits))
     else:
-        words = "Set use_liger_kernel=True for a chunked loss, or lower the batch size per device."
-    yield Way(words, finding_of(Logits))
+        propose = needing("liger-kernel", KIND, setting(KIND, trainers if models else [], **{option: True}))
+        yield Way(
+            f"Set {option}=True for a chunked loss, or lower the batch size per device.", finding_of(Logits), propose
+        )
+
+
+def _with_liger(models: list[Call], editor: Editor) -> Iterator[Proposal]:
+    for model in models:
+        if found := editor.assignment(model):
+            source, statement, variable = found
+            code = f"{_LIGER}.apply_liger_kernel_to_{model.options['model_type']}(model={variable})"
+            yield Edit(KIND, (Insert(source, statement, code), Import(source, _LIGER)), "Liger's fused loss")
+
+
+def _with_torchs_own(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
+    for site in evidence.places_found("logits"):
+        source = editor.source(site.file)
+        if source and (fused := editor.patterns.fused_with_its_head(source, site.lineno)):
+            if evidence.torch_version >= _FIRST_WITH_ITS_OWN:
+                yield Edit(KIND, (fused, Import(source, "torch")))
+            else:
+                yield Untried(KIND, "linear_cross_entropy", "it needs `pip install 'torch>=2.14'`")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("del", "none")
+KIND = EditKind("del")
 _LEAST_SHARE = 0.03
 _MOST_TRIED = 3
 

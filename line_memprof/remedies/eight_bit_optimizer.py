@@ -3,35 +3,30 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from line_memprof.data.calls import Call
 from line_memprof.editing.changes import Change, Import, Replace, SetKeyword
-from line_memprof.editing.edits import Edit, EditKind, Price, Proposal, Untried
-from line_memprof.remedies._way import Evidence, Way
+from line_memprof.editing.edits import Edit, EditKind, Harm, Proposal, Untried
+from line_memprof.remedies._way import Evidence, Way, needing, setting
 
 if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-_COST = "results change: the optimizer's state is rounded. It needs bitsandbytes"
-KIND = EditKind("8bit_optimizer", _COST, Price.OTHER_OPTIMIZER, is_exact=False, group="optimizer")
+KIND = EditKind("8bit_optimizer", Harm.OTHER_OPTIMIZER, "the optimizer's state is rounded to 8 bits", "optimizer")
 _CLASSES = {"torch.optim.adam.Adam": "Adam8bit", "torch.optim.adamw.AdamW": "AdamW8bit"}
 _LEAST_SHARE = 0.01
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
     if adams := [call for call in evidence.calls("optimizer") if call.options["class"] in _CLASSES]:
-        yield Way(propose=functools.partial(_propose, evidence, adams))
+        yield Way(propose=needing("bitsandbytes", KIND, functools.partial(_propose, evidence, adams)))
 
 
 def _propose(evidence: Evidence, adams: list[Call], editor: Editor) -> Iterator[Proposal]:
     if evidence.device.get("at_peak_kinds", {}).get("optimizer", 0) < _LEAST_SHARE * (evidence.device["peak"] or 0):
-        return
-    if importlib.util.find_spec("bitsandbytes") is None:
-        yield Untried(KIND, "an 8-bit optimizer", "bitsandbytes is not installed")
         return
     if any(_CLASSES[adam.options["class"]] == "Adam8bit" and adam.options["decays_gradients"] for adam in adams):
         yield Untried(KIND, "an 8-bit optimizer", "bitsandbytes would apply Adam's weight decay as AdamW does")
@@ -45,4 +40,4 @@ def _propose(evidence: Evidence, adams: list[Call], editor: Editor) -> Iterator[
     if changes:
         yield Edit(KIND, tuple(changes))
     else:
-        yield from editor.set_options(KIND, evidence.calls("training_arguments"), optim='"adamw_bnb_8bit"')
+        yield from setting(KIND, evidence.calls("training_arguments"), optim="adamw_bnb_8bit")(editor)

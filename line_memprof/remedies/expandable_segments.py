@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from line_memprof.data.findings import Fragmentation, Reserve
-from line_memprof.editing.changes import Prologue
-from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.editing.changes import Prologue, SetVariable
+from line_memprof.editing.edits import Edit, EditKind, Proposal
 from line_memprof.remedies._way import Evidence, Way, any_of, finding_of
 
 if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("expandable_segments", "none to speak of")
+KIND = EditKind("expandable_segments", is_for_reserve=True)
 VARIABLE, SETTING = "PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True"
 
 
@@ -39,4 +39,4 @@ def _propose(settings: str, editor: Editor) -> Iterator[Proposal]:
         value = repr(settings).replace("'", '"')
         yield Edit(KIND, (Prologue(source, f'import os\nos.environ["{VARIABLE}"] = {value}'),))
     else:
-        yield Untried(KIND, f"{VARIABLE}={settings}", "the job has no script in the current folder")
+        yield Edit(KIND, (SetVariable(VARIABLE, settings),))

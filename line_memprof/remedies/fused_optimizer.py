@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from line_memprof.data.calls import Call
 from line_memprof.data.findings import OptimizerScratch
-from line_memprof.editing.edits import EditKind, Price
+from line_memprof.editing.edits import EditKind
 from line_memprof.remedies._way import Evidence, Way, finding_of, setting
 
-KIND = EditKind("fused_optimizer", "none; usually faster", group="optimizer")
-_ONE_AT_A_TIME = EditKind("no_foreach", "a slower step", Price.SOME_TIME, group="optimizer")
+KIND = EditKind("fused_optimizer", group="optimizer", phases=("optimizer",))
+_ONE_AT_A_TIME = EditKind("no_foreach", group="optimizer", phases=("optimizer",))
 _STEPS_ONE_AT_A_TIME = "torch.optim.Adafactor"  # unless it is asked not to
 
 
@@ -22,11 +22,12 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     if any(map(_could_fuse, seen)):
         unfused = list(filter(_could_fuse, made))
         if trainers and not any(call.is_direct for call in unfused):
-            yield Way('Set optim="adamw_torch_fused".', cures, setting(KIND, trainers, optim='"adamw_torch_fused"'))
+            yield Way('Set optim="adamw_torch_fused".', cures, setting(KIND, trainers, optim="adamw_torch_fused"))
         else:
-            yield Way("Pass fused=True to the optimizer.", cures, setting(KIND, unfused, fused="True", foreach=None))
+            excluded = {"foreach": False} if any(call.options.get("foreach") for call in unfused) else {}
+            yield Way("Pass fused=True to the optimizer.", cures, setting(KIND, unfused, fused=True, **excluded))
     if any(map(_steps_all_at_once, seen)):
-        propose = setting(_ONE_AT_A_TIME, list(filter(_steps_all_at_once, made)), foreach="False")
+        propose = setting(_ONE_AT_A_TIME, list(filter(_steps_all_at_once, made)), foreach=False)
         yield Way("Pass foreach=False to the optimizer, which has no fused form.", cures, propose)
 
 

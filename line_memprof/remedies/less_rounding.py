@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from line_memprof.data.findings import PinnedRounding
@@ -14,9 +13,7 @@ _FIRST_WITH_THRESHOLD = (2, 14)  # torch refuses an allocator option that it doe
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
-    run = evidence.document.get("run")
-    version = tuple(map(int, re.findall(r"\d+", (run and run["versions"].get("torch")) or "")[:2]))
-    if version >= _FIRST_WITH_THRESHOLD:
+    if evidence.torch_version >= _FIRST_WITH_THRESHOLD:
         settings = with_setting(evidence.option("allocator"), "pinned_max_round_threshold_mb:1")
         words = f"Set {VARIABLE}={settings}, or pin {_POWERS_OF_TWO}."
     else:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("map_location", "none")
+KIND = EditKind("map_location", drops_values=True, keeps_operators=True)
 _OPTIONS = {"torch_load": "map_location", "safetensors_load": "device"}  # each is its function's second argument
 
 

@@ -19,10 +19,7 @@ if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("no_grad", "none")
-_OTHER_PATH = dataclasses.replace(
-    KIND, cost="results may change: nn.TransformerEncoder then gives zeros at padded positions", is_exact=False
-)
+KIND = EditKind("no_grad", drops_values=True, keeps_operators=True)
 _WORDS = "Run it under torch.no_grad() or torch.inference_mode()."
 
 
@@ -37,14 +34,10 @@ def ways(evidence: Evidence) -> Iterator[Way]:
 def _propose(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
     places = [finding.get("edit") for finding in evidence.document["findings"] if finding.get("remedy") == _WORDS]
     for line in dict.fromkeys(Site(os.path.realpath(place["file"]), place["lineno"]) for place in places if place):
-        passes = [
-            call for call in evidence.calls("forward") if line in (Site(site.file, site.lineno) for site in call.stack)
-        ]
-        kind = _OTHER_PATH if any(call.options["has_fast_path"] for call in passes) else KIND
         for source, statement in filter(None, map(editor.statement, _lines_to_try(evidence, line))):
             if not source.yields(statement):  # the caller would go on with gradients off
                 changes = Enclose(source, statement, statement, "torch.no_grad()"), Import(source, "torch")
-                yield Edit(dataclasses.replace(kind, group=str(line)), changes)
+                yield Edit(dataclasses.replace(KIND, group=str(line)), changes)
 
 
 def _lines_to_try(evidence: Evidence, line: Site) -> list[Site]:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from line_memprof.data.calls import Call
 from line_memprof.data.findings import AttentionScores
-from line_memprof.editing.changes import Replace
-from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
+from line_memprof.editing.changes import SetKeyword
+from line_memprof.editing.edits import EditKind, Proposal, Untried
 from line_memprof.remedies._way import Evidence, Way, finding_of
 
 if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("sdpa", "none; usually faster")
-_OTHER_DROPOUT = dataclasses.replace(KIND, cost="attention's dropout draws other random numbers", is_exact=False)
+KIND = EditKind("sdpa", drops_values=True)
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
@@ -32,7 +30,7 @@ def ways(evidence: Evidence) -> Iterator[Way]:
         cures = finding_of(AttentionScores, in_transformers=True)
         words = 'Load the model with attn_implementation="sdpa", and do not ask for output_attentions.'
         options = "attn_implementation", "_attn_implementation", "output_attentions"
-        yield Way(words, cures, functools.partial(_propose, eager, evidence.calls("forward", "inference")), options)
+        yield Way(words, cures, functools.partial(_propose, evidence, eager), options)
     words = (
         "They grow with the square of the length: cut the input shorter or into chunks, or set the model's option for "
         "chunked or fused attention."
@@ -40,17 +38,22 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     yield Way(words, finding_of(AttentionScores))
 
 
-def _propose(models: list[Call], passes: list[Call], editor: Editor) -> Iterator[Proposal]:
-    kind = _OTHER_DROPOUT if any(model.options["drops_attention"] for model in models) else KIND
-    if models and _asks_for_maps(models, passes, editor):
-        yield Untried(kind, 'attn_implementation="sdpa"', "the job asks for attention maps, and SDPA returns none")
-        return
-    sources = dict.fromkeys(filter(None, (editor.source(site.file) for model in models for site in model.stack)))
-    names = "attn_implementation", "_attn_implementation"
-    if changes := tuple(Replace(source, value, '"sdpa"') for source in sources for value in source.values_given(names)):
-        yield Edit(kind, changes)
+def _propose(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator[Proposal]:
+    option = 'attn_implementation="sdpa"'
+    if models and _asks_for_maps(models, evidence.calls("forward", "inference"), editor):
+        yield Untried(KIND, option, "the job asks for attention maps, and SDPA returns none")
+    elif models and (factories := evidence.calls("llama_factory_model")):
+        yield editor.set_options(KIND, (factories, {"flash_attn": "sdpa"}))
     elif models:
-        yield Untried(kind, 'attn_implementation="sdpa"', "eager attention is chosen in a config file or by a library")
+        places = editor.options.wherever(["attn_implementation", "_attn_implementation"], "eager", "sdpa")
+        places += [
+            SetKeyword(*call, "attn_implementation", '"sdpa"') for call in map(editor.loading_call, models) if call
+        ]
+        yield editor.in_turn(KIND, option, [places], _none_is_eager)
+
+
+def _none_is_eager(calls: list[Call]) -> bool:
+    return not any(call.options.get("may_use_sdpa") for call in calls)
 
 
 def _asks_for_maps(models: list[Call], passes: list[Call], editor: Editor) -> bool:

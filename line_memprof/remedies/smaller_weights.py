@@ -2,14 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from line_memprof.data.calls import Call
 from line_memprof.data.findings import Weights
-from line_memprof.remedies._way import Evidence, Way, finding_of
+from line_memprof.editing.changes import Change, Import, SetKeyword
+from line_memprof.editing.edits import Edit, EditKind, Harm, Proposal, Untried, in_strengths
+from line_memprof.remedies._way import Evidence, Way, finding_of, needing
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+_HALVED = EditKind("load_in_half", Harm.LOWER_PRECISION, "the weights are rounded to 16 bits")
+_QUANTIZED = EditKind("quantize", Harm.APPROXIMATION, "the frozen weights are rounded to 8 or 4 bits")
+_BITS = {8: 2 / 3, 4: 1}  # with the strength of each
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
     dtype = ("dtype", "torch_dtype")
+    # Updates to weights that are trained would be lost in the rounding.
+    models = [call for call in evidence.calls("model") if call.options["is_librarys"]]
+    frozen = [call for call in models if call.options.get("is_mostly_frozen") or not evidence.calls("step", "backward")]
+    yield Way(
+        propose=functools.partial(
+            _in_half, evidence, [call for call in frozen if call.options.get("dtype") == "float32"]
+        )
+    )
+    whole = [call for call in frozen if call.options.get("is_quantized") is False]
+    yield Way(propose=needing("bitsandbytes", _QUANTIZED, functools.partial(_quantized, evidence, whole)))
     words = "Convert the model first and then move it, or load it with dtype= set."
     yield Way(words, finding_of(Weights, what=Weights.What.NARROWED_LATER))
     words = "Keep the copy on the host or in half precision, or do without it."
@@ -24,3 +47,52 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     yield Way(words, finding_of(Weights, is_training=True))
     words = 'Quantize them to 8 or 4 bits, or spread them over GPUs and the host (device_map="auto", or CPU offload).'
     yield Way(words, finding_of(Weights))
+
+
+def _half_of(evidence: Evidence) -> str:
+    return "bfloat16" if evidence.has_bfloat16 else "float16"
+
+
+def _in_half(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator[Proposal]:
+    if not models:
+        return
+    half = _half_of(evidence)
+    if configs := evidence.calls("trl_model"):
+        yield editor.set_options(_HALVED, (configs, {"dtype": half}))
+        return
+    places: list[list[Change]] = []
+    for source, call in dict.fromkeys(filter(None, map(editor.loading_call, models))):
+        is_diffusers = any("model_type" not in model.options for model in models)
+        name = "torch_dtype" if is_diffusers or source.argument(call, "torch_dtype") else "dtype"
+        given, code = source.argument(call, name), f"torch.{half}" if source.imports("torch") else f'"{half}"'
+        places.append(
+            [*(editor.options.behind(given, "float32", half) if given else ()), SetKeyword(source, call, name, code)]
+        )
+    for trainer in evidence.calls("training_arguments")[: not places]:  # TRL loads a model that is given by its name
+        places += [editor.places(trainer, "model_init_kwargs", {"dtype": half})] * (
+            "model_init_kwargs" in trainer.options["accepts"]
+        )
+    yield editor.in_turn(
+        _HALVED, f"dtype={half}", places, lambda calls: any(call.options.get("dtype") == half for call in calls)
+    )
+
+
+def _quantized(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator[Proposal]:
+    def form(bits: int) -> Proposal:
+        if configs := evidence.calls("trl_model"):
+            return editor.set_options(_QUANTIZED, (configs, {f"load_in_{bits}bit": True}))
+        if configs := evidence.calls("llama_factory_model"):
+            return editor.set_options(_QUANTIZED, (configs, {"quantization_bit": bits}))
+        options = f"load_in_{bits}bit=True"
+        options += f', bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype="{_half_of(evidence)}"' * (bits == 4)
+        changes: list[Change] = []
+        for source, call in filter(None, map(editor.loading_call, models)):
+            if source.called_name(call) == "from_pretrained":
+                code = f"transformers.BitsAndBytesConfig({options})"
+                changes += SetKeyword(source, call, "quantization_config", code), Import(source, "transformers")
+        if changes:
+            return Edit(_QUANTIZED, tuple(changes), f"load_in_{bits}bit")
+        return Untried(_QUANTIZED, f"load_in_{bits}bit", "the model is not loaded by a from_pretrained of yours")
+
+    if models:
+        yield in_strengths([(strength, form(bits)) for bits, strength in _BITS.items()])

@@ -2,25 +2,45 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from line_memprof.data.calls import Call
 from line_memprof.data.findings import Finding, InferenceBatch, LargestTensors
-from line_memprof.remedies._way import Evidence, Way, finding_of
+from line_memprof.editing.changes import Import, Insert
+from line_memprof.editing.edits import Edit, EditKind, Harm, Proposal, Untried, in_strengths
+from line_memprof.remedies._way import Evidence, Way, divisions_of, finding_of
+
+if TYPE_CHECKING:
+    from line_memprof.editing.editor import Editor
+
+
+_INFERENCE = ("inference",)
+_SWITCHES = {
+    "enable_slicing": EditKind("vae_slicing", phases=_INFERENCE),
+    "enable_tiling": EditKind("vae_tiling", Harm.APPROXIMATION, "tiles are blended at their seams", phases=_INFERENCE),
+}
+KIND = EditKind("split_batch", Harm.SLIGHT, "only if the rows of a batch are mixed or averaged", phases=_INFERENCE)
+_PARTS = (2, 3, 4, 6, 8, 16, 32, 64)
+_MOST_TRIED = 3
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
-    for call in evidence.calls("inference"):
-        if "enable_slicing" in call.options.get("switches", ()):
-            owner = call.options["owner"]
+    for call in {call.options.get("owner"): call for call in evidence.calls("inference")}.values():
+        owner, switches = call.options.get("owner"), call.options.get("switches", ())
+        if "enable_slicing" in switches:
             words = f"Call enable_slicing() on the {owner}, which then takes one image at a time, or enable_tiling()."
-            yield Way(words, functools.partial(_is_inside, owner))
-        if "enable_tiling" in call.options.get("switches", ()):
-            words = f"Call enable_tiling() on the {call.options['owner']}, if that is where they are made."
-            yield Way(words, finding_of(LargestTensors, phase="inference"))
-    yield Way(
-        "Split it into smaller batches: memory falls in proportion, and results stay.", finding_of(InferenceBatch)
-    )
+            yield Way(
+                words, functools.partial(_is_inside, owner), functools.partial(_switched_on, call, "enable_slicing")
+            )
+        if "enable_tiling" in switches:
+            words = f"Call enable_tiling() on the {owner}, if that is where they are made."
+            cures = finding_of(LargestTensors, phase="inference")
+            yield Way(words, cures, functools.partial(_switched_on, call, "enable_tiling"))
+    words = "Split it into smaller batches: memory falls in proportion, and results stay."
+    yield Way(words, finding_of(InferenceBatch), functools.partial(_in_smaller_batches, evidence))
     yield Way(
         "Shrink their largest dimension, or work through it in chunks.", finding_of(LargestTensors, phase="inference")
     )
@@ -30,5 +50,40 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     )
 
 
-def _is_inside(owner: str, finding: Finding) -> bool:
+def _is_inside(owner: str | None, finding: Finding) -> bool:
     return isinstance(finding, InferenceBatch) and owner in finding.classes
+
+
+def _switched_on(call: Call, switch: str, editor: Editor) -> Iterator[Proposal]:
+    """Just before the user's line that reaches it."""
+    found, before = (editor.call_at(call.stack[0]), editor.statement(call.stack[0])) if call.stack else (None, None)
+    called = found and found[0].object_called(found[1], is_by_method=call.options.get("pipelines_method") != "__call__")
+    if called and before:
+        owner = ".".join(filter(None, (called, call.options["part_of_pipeline"])))
+        yield Edit(_SWITCHES[switch], (Insert(*before, f"{owner}.{switch}()", is_after=False),))
+    else:
+        yield Untried(_SWITCHES[switch], f"{switch}()", f"no variable of yours leads to the {call.options['owner']}")
+
+
+def _in_smaller_batches(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
+    """By the option that sets the batch's size, or else at the call of the model."""
+    inferences = evidence.calls("inference")
+    options = [(call, "per_device_eval_batch_size") for call in evidence.calls("training_arguments")]
+    options = options or [(call, "batch_size") for call in evidence.calls("loader") if call.is_direct]
+    kind = dataclasses.replace(KIND, group="inference batch")
+    for call, name in options[-_MOST_TRIED:] if inferences else ():
+        rows = call.options[name] or 1
+        if forms := [
+            (share, editor.set_options(kind, ([call], {name: rows // parts}))) for share, parts in divisions_of(rows)
+        ]:
+            yield in_strengths(forms, first=0)
+    sites = dict.fromkeys(call.stack[0] for call in inferences if call.stack and "pipelines_method" not in call.options)
+    at_peak = {place["lineno"] for place in evidence.device.get("peak_stack", [])}
+    for source, node in filter(
+        None, (editor.call_at(site) for site in sites if site.lineno in at_peak and not options)
+    ):
+        joined = {parts: editor.patterns.in_parts(source, node, parts) for parts in _PARTS}
+        if forms := [
+            (1 - 1 / parts, Edit(kind, (one, Import(source, "torch")))) for parts, one in joined.items() if one
+        ]:
+            yield in_strengths(forms, first=0)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from line_memprof.editing.editor import Editor
 
 
-KIND = EditKind("zero_grad", "none")
+KIND = EditKind("zero_grad")
 _FOR_LIGHTNING = """def optimizer_step(self, *args, **kwargs):
     super().optimizer_step(*args, **kwargs)
     self.zero_grad()"""

@@ -22,6 +22,7 @@ from line_memprof.data import places
 from line_memprof.data.file import save
 from line_memprof.data.schema import Coverage
 from line_memprof.dry_run import mishaps
+from line_memprof.dry_run.work import WorkMeter
 from line_memprof.errors import MemprofError, did_you_mean, say
 from line_memprof.import_hook import when_imported
 from line_memprof.inheritance import RUN_VARIABLE
@@ -79,6 +80,8 @@ class Session:
             from line_memprof.abridging import hooks
 
             self.profiler.course.coverage = hooks.install(self.profiler.watchlist.tracer, self._stop_early).coverage
+        if settings.is_trial:
+            self.profiler.course.work = WorkMeter().work
         atexit.register(self.finish)
         os.register_at_fork(after_in_child=self._continue_in_child)
         self._watch_process()

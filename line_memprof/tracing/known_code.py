@@ -77,6 +77,7 @@ RESULTS = (("torch._inductor.compile_fx", "_compile_fx_inner", "saw_inductors_gr
 # A module, a function in it, and the name under which its calls are recorded: see sources/live/calls.py.
 CALLS = (
     ("torch", "load", "torch_load"),
+    ("torch", "compile", "compile"),
     ("torch", "Tensor.backward", "backward"),
     ("torch", "optim.Optimizer.__init__", "optimizer"),
     ("torch", "optim.Optimizer.zero_grad", "zero_grad"),
@@ -87,6 +88,14 @@ CALLS = (
     ("torch", "backends.ContextProp.__set__", "backend_flag"),
     ("safetensors.torch", "load_file", "safetensors_load"),
     ("transformers.training_args", "TrainingArguments.__post_init__", "training_arguments"),
+    ("transformers.trainer", "Trainer.__init__", "trainer"),
+    ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.__call__", "tokenizing"),
+    ("trl.trainer.model_config", "ModelConfig.__post_init__", "trl_model"),
+    ("llamafactory.hparams.model_args", "ModelArguments.__post_init__", "llama_factory_model"),
+    ("llamafactory.hparams.data_args", "DataArguments.__post_init__", "llama_factory_data"),
+    ("accelerate.accelerator", "Accelerator.__init__", "accelerator"),
+    ("accelerate.accelerator", "Accelerator._do_sync", "accumulation"),  # `accumulate` is a generator
+    ("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.to", "pipeline_move"),
     ("peft.utils.other", "prepare_model_for_kbit_training", "prepare_for_kbit_training"),
     *((package, "Trainer.__init__", "lightning_trainer") for package in _LIGHTNING),
     *((package, "LightningModule.__init__", "lightning_module") for package in _LIGHTNING),

@@ -58,7 +58,7 @@ HARMLESS = """
 
 def test_a_size_is_found_however_its_value_travels(folder):
     job = trial.Job((write("job.py", START + DEPENDENT),), cards.H100, None)
-    first, second = trial.run(job, is_limited=False), trial.run_with_other_values(job)
+    first, second = trial.run(job, is_limited=False), trial.run(job.with_other_values(), is_limited=False)
     assert first.is_complete and second.is_complete, first.log + second.log
     read = {place["lineno"] for place in first.digest.reads}
     for tag in "numpy", "cpu", "mask", "randint", "linspace", "text", "branch", "list", "replay", "kernel":

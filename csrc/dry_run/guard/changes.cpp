@@ -192,13 +192,21 @@ std::string prepare_to_write(int folder, const char* path, int flags, mode_t mod
   return "";
 }
 
+// `advise` and `fit --vary` look for a job's options in these files.
+void note_if_config(std::string_view path, int descriptor) {
+  for (const char* suffix : {".yaml", ".yml", ".json", ".toml"})
+    if (path.ends_with(suffix)) note_in_trial("configs", path_of_descriptor(descriptor));
+}
+
 }  // namespace
 
 int open_file(int folder, const char* path, int flags, mode_t mode) {
   const bool writes = ((flags & O_ACCMODE) != O_RDONLY || (flags & (O_CREAT | O_TRUNC))) && !(flags & O_PATH);
   const auto open_stored = [&](const char* stored) {
     Unguarded unguarded;
-    return open(stored, flags, mode);  // with no lock held: a pipe can wait here
+    const int descriptor = open(stored, flags, mode);  // with no lock held: a pipe can wait here
+    if (!writes && descriptor >= 0) note_if_config(path, descriptor);
+    return descriptor;
   };
   if (!writes) return at_stored_path(folder, path, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0, open_stored);
   int descriptor = -1;

@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "../export.h"
+
 namespace dry_run {
 namespace {
 
@@ -22,15 +24,16 @@ void lock_file(int descriptor, int how) {
   }
 }
 
-[[gnu::constructor(101)]] void join_inherited_run() {
+}  // namespace
+
+// A trial that was forked calls it again, to leave the run of the process that it was forked from.
+EXPORT [[gnu::constructor(101)]] void line_memprof_join_run() {
   const char* folder = std::getenv("LINE_MEMPROF_DRY_RUN_SCRATCH");
   if (!folder) return;
   Unguarded unguarded;
   hold_while_alive(std::string(folder) + "/alive", false);
   current_run = read_run(folder);
 }
-
-}  // namespace
 
 const Run* run() { return current_run; }
 
@@ -100,10 +103,13 @@ bool holds_kept(const std::string& path) {
          std::ranges::any_of(run()->kept, [&](const std::string& kept) { return is_within(kept, path); });
 }
 
-void note_in_trial(const char* mishap) {
+void note_in_trial(const char* name, std::string_view entry) {
   const char* folder = std::getenv("LINE_MEMPROF_DRY_RUN_TRIAL");
+  if (!folder) return;
   const int error = errno;
-  if (folder) close(open((std::string(folder) + "/" + mishap).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  const int note = open((std::string(folder) + "/" + name).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  if (!entry.empty()) dprintf(note, "%.*s%c", int(entry.size()), entry.data(), '\0');
+  close(note);
   errno = error;
 }
 

@@ -54,8 +54,8 @@ bool is_kept(const std::string& path);
 // Whether that is so for this path or for anything below it.
 bool holds_kept(const std::string& path);
 
-// In a trial of `fit` or `advise`, makes an empty file of this name for line_memprof/dry_run/mishaps.py.
-void note_in_trial(const char* mishap);
+// In a trial of `fit` or `advise`, makes a file of this name for line_memprof/dry_run/mishaps.py, and adds any entry.
+void note_in_trial(const char* name, std::string_view entry = {});
 
 // Writes one line on stderr. Control characters, which the program's file names may hold, are replaced.
 void say(std::string message);

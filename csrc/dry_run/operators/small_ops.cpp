@@ -18,6 +18,7 @@
 #include "host.h"
 #include "other_values.h"
 #include "sizes.h"
+#include "work.h"
 
 namespace dry_run {
 namespace {
@@ -299,6 +300,7 @@ void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values* stack)
   const Values outputs = outputs_of(schema, arguments, torch::jit::last(*stack, schema.returns().size()));
   if (convolution) convolution->report();
   if (treatment == Treatment::kAllocates) return clear(outputs[0].toTensor(), Contents::kBlank);
+  if (depth == 0) count_work(schema, arguments, outputs);
   if (treatment == Treatment::kExpectsAll && !known) {
     host_alias(outputs[0].toTensor()).fill_(true);
     return mark(outputs[0].toTensor(), Contents::kKnown);

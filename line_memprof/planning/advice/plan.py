@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from line_memprof.editing.edits import Edit
+from line_memprof.planning.advice import strengths
 from line_memprof.planning.advice.trying import NONE, Edits, Trials
 
 _LEAST_SAVING, _LEAST_SAVING_OF_RESERVE = 0.005, 0.03
@@ -22,58 +23,91 @@ def saves(trials: Trials, edits: Edits) -> bool:
     )
 
 
-def usable(trials: Trials, edits: list[Edit]) -> list[Edit]:
-    """Those that run. One that saves nothing alone stays, since it may once the peak has moved."""
-    trials.run_all(frozenset([edit]) for edit in edits if not edit.kind.rung)
-    working = [edit for edit in edits if not edit.kind.rung and trials.works(frozenset([edit]))]
-    groups = {edit.kind.group for edit in working}
-    return [edit for edit in edits if edit in working or (edit.kind.rung and edit.kind.group in groups)]
-
-
 def lowest(trials: Trials, edits: list[Edit]) -> Edits:
     """The set with the lowest peak, without the edits that add nothing to it."""
     whole = _working_together(trials, edits)
+    if trials.works(at_strongest := frozenset(strengths.strongest(trials, edit) for edit in whole)):
+        whole = at_strongest
     return _pruned(trials, whole, lambda rest: trials.works(rest) and not lowers_peak(trials, whole, than=rest))
 
 
-def cheapest_that_fits(trials: Trials, edits: list[Edit]) -> Edits | None:
-    if trials.fits(NONE):
-        return NONE
-    for price in sorted({_price(edit) for edit in edits}):
-        alone = [frozenset([edit]) for edit in edits if _price(edit) == price and not edit.kind.rung]
-        for single in sorted(alone, key=lambda single: trials.outcome(single).peak_reserved):
-            if saves(trials, single) and trials.fits(single):
-                return single
-        whole = _working_together(trials, [edit for edit in edits if _price(edit) <= price])
-        if trials.fits(whole):
-            return _pruned(trials, whole, trials.fits)
+def cheapest_that_fits(trials: Trials, edits: list[Edit], for_reserve: list[Edit]) -> Edits | None:
+    """Each of `edits` has been tried alone. One of `for_reserve` is added only where the peak itself would fit."""
+    prices = {edit: trials.price(frozenset([edit])) for edit in edits}
+
+    def fitted(chosen: Edits) -> Edits | None:
+        if trials.fits(chosen):
+            return chosen
+        if trials.works(chosen) and trials.outcome(chosen).peak <= trials.outcome(chosen).room_on(trials.job.card):
+            return next((chosen | {edit} for edit in for_reserve if trials.fits(chosen | {edit})), None)
+        return None
+
+    if (unedited := fitted(NONE)) is not None:
+        return unedited
+    for price in sorted(set(prices.values())):
+        allowed = [edit for edit in edits if prices[edit] <= price]
+        alone = [frozenset([edit]) for edit in allowed if prices[edit] == price and saves(trials, frozenset([edit]))]
+        single = next(filter(trials.fits, sorted(alone, key=lambda one: trials.outcome(one).peak_reserved)), None)
+        if single:
+            return _cheapened(trials, single, [edit for edit in allowed if prices[edit] < price])
+        is_last_of_its_harm = not any(other[0] == price[0] and other > price for other in prices.values())
+        if is_last_of_its_harm or _may_fit_together(trials, allowed):
+            whole = _working_together(trials, allowed)
+            if found := fitted(whole) or fitted(strengths.strengthened(trials, whole)):
+                return strengths.softened(trials, _pruned(trials, found, trials.fits))
     return None
 
 
-def _price(edit: Edit) -> tuple[bool, int, int]:
-    return not edit.kind.is_exact, edit.kind.price, edit.kind.rung
+def best_so_far(trials: Trials, *, has_card: bool) -> Edits:
+    """From the trials that have ended, for a search that was interrupted."""
+    sets = [edits for edits, is_limited in list(trials.outcomes) if not is_limited and trials.works(edits)]
+    if has_card and (fitting := [edits for edits in sets if trials.is_known_to_fit(edits)]):
+        return min(fitting, key=lambda edits: (trials.price(edits), len(edits)))
+    allowed = [edits for edits in sets if (has_card or not trials.effects(edits)) and lowers_peak(trials, edits)]
+    return min(allowed, key=lambda edits: trials.outcome(edits).peak, default=NONE)
+
+
+def _cheapened(trials: Trials, single: Edits, cheaper: list[Edit]) -> Edits:
+    """With cheaper edits beside it, a milder form of this one may do."""
+    alone, (edit,) = strengths.softened(trials, single), single
+    helpers = [one for one in cheaper if one.kind.group != edit.kind.group and lowers_peak(trials, frozenset([one]))]
+    if not (helpers and edit.forms and trials.price(alone)[1]):
+        return alone
+    helped = _working_together(trials, [*helpers, edit])
+    return min(alone, strengths.softened(trials, helped), key=trials.price) if trials.fits(helped) else alone
+
+
+def _may_fit_together(trials: Trials, edits: list[Edit]) -> bool:
+    """By the sum of what each would save at its strongest, in each phase."""
+    baseline = trials.outcome(NONE)
+
+    def saving(edit: Edit, phase: str) -> float:
+        return max(baseline.phases[phase] - trials.outcome(frozenset([edit])).phases.get(phase, 0), 0) / edit.strength
+
+    room = baseline.room_on(trials.job.card)
+    return all(peak - sum(saving(edit, phase) for edit in edits) <= room for phase, peak in baseline.phases.items())
 
 
 def _working_together(trials: Trials, edits: Iterable[Edit]) -> Edits:
-    """Among alternatives, the costliest edit saves the most."""
-
-    def strength(edit: Edit) -> tuple[int, int, int]:
-        return edit.kind.price, edit.kind.rung, 0 if edit.kind.rung else -trials.outcome(frozenset([edit])).peak
-
-    chosen = list({edit.kind.group or edit: edit for edit in sorted(edits, key=strength)}.values())
+    """Of edits that exclude each other, it takes the one that saves most."""
+    by_saving = sorted(edits, key=lambda edit: (-trials.outcome(frozenset([edit])).peak, edit.kind.harm))
+    chosen = list({edit.kind.group or edit: edit for edit in by_saving}.values())
     if trials.works(frozenset(chosen)):
         return frozenset(chosen)
     together = NONE
-    for edit in sorted(chosen, key=lambda edit: trials.outcome(frozenset([edit])).peak):
+    for edit in sorted(chosen, key=by_saving.index, reverse=True):
         together |= {edit} if trials.works(together | {edit}) else NONE
     return together
 
 
 def _pruned(trials: Trials, edits: Edits, is_enough: Callable[[Edits], bool]) -> Edits:
-    helpful = frozenset(edit for edit in edits if edit.kind.rung or lowers_peak(trials, frozenset([edit])))
+    def alone(edit: Edit) -> Edits:
+        return NONE if edit.kind.is_for_reserve else frozenset([trials.family_of(edit)])
+
+    helpful = frozenset(edit for edit in edits if lowers_peak(trials, alone(edit)))
     if helpful != edits and is_enough(helpful):
         edits = helpful
-    for edit in sorted(trials.sorted(edits), key=_price, reverse=True):
+    for edit in sorted(trials.sorted(edits), key=lambda edit: trials.price(alone(edit)), reverse=True):
         if is_enough(edits - {edit}):
             edits -= {edit}
     return edits

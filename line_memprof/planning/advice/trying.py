@@ -3,81 +3,111 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-from collections.abc import Callable, Iterable
+import functools
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from line_memprof.editing import patch, rewriting
-from line_memprof.editing.edits import Edit
-from line_memprof.editing.source import Source
-from line_memprof.planning import needs, trial, wording
+from line_memprof.editing.edits import Edit, Harm, Proposal, Untried
+from line_memprof.editing.patch import Patched
+from line_memprof.planning import needs
+from line_memprof.planning.advice import costs, results
 from line_memprof.planning.outcome import Outcome
+from line_memprof.planning.runner import Interrupted, Runner
 from line_memprof.planning.trial import Job
-from line_memprof.remedies import Evidence
 
 Edits = frozenset[Edit]
 NONE: Edits = frozenset()
 
-_MOST_AT_ONCE = 4
-
 
 class Trials:
-    def __init__(self, job: Job, report: Callable[[str, Outcome], None]) -> None:
-        self.job, self._report = job, report
+    def __init__(self, job: Job, runner: Runner, report: Callable[[Trials, Edits, bool], None]) -> None:
+        """`report` is called after each trial, with its edits and whether the card's limit held."""
+        self.job, self.runner, self._report = job, runner, report
         self.order: list[Edit] = []  # in which edits are made and named
-        self._outcomes: dict[tuple[Edits, bool], Outcome] = {}
+        self.outcomes: dict[tuple[Edits, bool], Outcome] = {}
+        self.has_checked_values = False
+        self.waiting, self.latest_seconds = 0, 0.0
+        self.patched = functools.cache(self._patched)
 
     def sorted(self, edits: Edits) -> list[Edit]:
-        return [edit for edit in self.order if edit in edits]
+        return sorted(edits, key=lambda edit: self.order.index(self.family_of(edit)))
 
-    def patch(self, edits: Edits, *, hides_secrets: bool = True) -> bytes:
-        return patch.unified(self._files(edits), hides_secrets=hides_secrets)
+    def family_of(self, edit: Edit) -> Edit:
+        """The edit that this is one strength of, or else itself."""
+        return next(listed for listed in self.order if edit is listed or edit in listed.forms)
 
-    def patch_has_secret(self, edits: Edits) -> bool:
-        return self.patch(edits) != self.patch(edits, hides_secrets=False)
+    def _patched(self, edits: Edits) -> Patched:
+        return Patched((change for edit in self.sorted(edits) for change in edit.changes), self.job.program)
 
     def outcome(self, edits: Edits, *, is_limited: bool = False) -> Outcome:
-        if (edits, is_limited) not in self._outcomes:
-            files = {source.path: content for source, content in self._files(edits).items()}
-            job = dataclasses.replace(self.job, edits=files)
-            outcome = trial.run(job, is_limited=is_limited)
-            self._outcomes[edits, is_limited] = outcome
-            names = " + ".join(edit.kind.name for edit in self.sorted(edits)) or "as it is"
-            self._report(names + f", on {wording.card_text(job.card)}" * is_limited, outcome)
-        return self._outcomes[edits, is_limited]
+        if (edits, is_limited) not in self.outcomes:
+            patched, began = self.patched(edits), time.monotonic()
+            job = dataclasses.replace(self.job, program=patched.command, edits=patched.contents)
+            self.outcomes[edits, is_limited] = self.runner.run(
+                job.with_variables(patched.variables), is_limited=is_limited
+            )
+            self.latest_seconds = time.monotonic() - began
+            self._report(self, edits, is_limited)
+        return self.outcomes[edits, is_limited]
 
-    def run_all(self, sets: Iterable[Edits]) -> None:
-        wanted = [edits for edits in dict.fromkeys(sets) if (edits, False) not in self._outcomes]
-        with _pool() as pool:
-            list(pool.map(self.outcome, wanted))
-        for edits in wanted if len(wanted) > 1 else ():
-            outcome = self.outcome(edits)
-            if outcome.error and outcome.mishaps.found_address_in_use:  # two runs wanted the same port
-                del self._outcomes[edits, False]
+    def _check_values(self) -> None:
+        if not self.has_checked_values:
+            self.runner.check_values(self.job, self.outcome(NONE))
+            self.has_checked_values = True
+
+    def settle(self, edits: list[Edit]) -> list[Proposal]:
+        """Tries each by itself. Gives it in the place where it took effect, or else why it cannot be used."""
+        self.waiting = len(edits)
+        with ThreadPoolExecutor(self.runner.at_once) as pool:
+            checking = pool.submit(self._check_values)
+            settled = list(pool.map(self._settled, edits))
+            checking.result()
+        clashed = [
+            key for key, outcome in self.outcomes.items() if outcome.error and outcome.mishaps.found_address_in_use
+        ]
+        for key in clashed:  # two trials wanted the same port, so they are run again in turn
+            del self.outcomes[key]
+        return list(map(self._settled, edits)) if clashed else settled
+
+    def _settled(self, first: Edit) -> Proposal:
+        self.waiting = max(self.waiting - 1, 0)
+        edit: Edit | None = first
+        while edit:
+            self.order += [edit] * (edit not in self.order)
+            if self.works(frozenset([edit])):
+                return edit
+            edit = edit.otherwise
+        return Untried(first.kind, first.option or first.kind.name, self.why_unusable(frozenset([first])) or "")
+
+    def why_unusable(self, edits: Edits) -> str | None:
+        return results.why_unusable(edits, self.outcome(NONE), self.outcome(edits))
 
     def works(self, edits: Edits) -> bool:
-        """It ran, and the same weights got gradients."""
-        outcome, baseline = self.outcome(edits), self.outcome(NONE)
-        return (
-            outcome.is_measured
-            and outcome.late_error == baseline.late_error
-            and _trained(outcome) == _trained(baseline)
-        )
+        return self.why_unusable(edits) is None
 
     def fits(self, edits: Edits) -> bool:
         return self.works(edits) and needs.fits_on(
             self.job.card, self.outcome(edits), lambda: self.outcome(edits, is_limited=True)
         )
 
-    def _files(self, edits: Edits) -> dict[Source, bytes]:
-        return rewriting.rewritten(change for edit in self.sorted(edits) for change in edit.changes)
+    def is_known_to_fit(self, edits: Edits) -> bool | None:
+        """None if that would take another trial, and the search has been interrupted."""
+        try:
+            return self.fits(edits)
+        except Interrupted:
+            return None
 
+    def effects(self, edits: Edits) -> list[str]:
+        """What may change in the job's results."""
+        return results.effects(self.sorted(edits), self.outcome(NONE), self.outcome(edits))
 
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
+    def harm(self, edits: Edits) -> Harm:
+        return max([Harm.SLIGHT if self.effects(edits) else Harm.NONE, *(edit.kind.harm for edit in edits)])
 
+    def cost(self, edits: Edits) -> costs.Cost:
+        return costs.compare(self.outcome(NONE), self.outcome(edits))
 
-def _trained(outcome: Outcome) -> dict[int, int]:
-    """For each optimizer, known by its number of weights: the most of them that had a gradient at a step."""
-    steps = [call.options for profile in outcome.profiles for call in Evidence(profile.document).calls("step")]
-    return dict(sorted((step["weights"], step["with_gradients"]) for step in steps))
+    def price(self, edits: Edits) -> tuple[Harm, float]:
+        """A plan is the set that fits at the lowest."""
+        return self.harm(edits), self.cost(edits).notable_time

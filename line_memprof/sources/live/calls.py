@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import os
 import sys
@@ -17,10 +18,19 @@ from line_memprof.sources.live.call_sites import Callers, SiteFinder, running_li
 Options = dict[str, Any]
 
 _MOST_LOOKS = 256  # for each kind of call. A loop makes the same ones again, and each look walks the stack
-_TRAINER_OPTIONS = (
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing", "optim"),
-    *("activation_checkpointing", "eval_accumulation_steps", "bf16", "fp16", "use_liger_kernel"),
-)
+# For each class of a library's options, those that remedies look at or set.
+_FIELDS = {
+    "training_arguments": (
+        "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps eval_accumulation_steps "
+        "activation_checkpointing activation_checkpointing_kwargs gradient_checkpointing gradient_checkpointing_kwargs "
+        "optim bf16 fp16 use_liger_kernel max_length"
+    ),
+    "trl_model": "dtype load_in_4bit load_in_8bit attn_implementation",
+    "llama_factory_model": "disable_gradient_checkpointing enable_liger_kernel quantization_bit flash_attn",
+    "llama_factory_data": "cutoff_len",
+    "loader": "batch_size",
+    "ddp": "gradient_as_bucket_view",
+}
 
 
 class CallLog:
@@ -73,8 +83,19 @@ def _is_returning(frame: FrameType) -> bool:
 
 
 def _plain(value: Any) -> Any:
+    if type(value) is dict:
+        return {str(name): _plain(part) for name, part in value.items()}
     value = getattr(value, "value", value)  # of an enumeration
     return value if isinstance(value, bool | int | float | str | None) else None
+
+
+def _accepted_by(owner: object) -> Options:
+    """The names of all its options, which show where in a config file they are set."""
+    return {"accepts": " ".join(inspect.signature(type(owner).__init__).parameters)}
+
+
+def _of_fields(names: str, owner: object) -> Options:
+    return {name: _plain(getattr(owner, name, None)) for name in names.split()} | _accepted_by(owner)
 
 
 def _of_optimizer(optimizer: Any) -> Options:
@@ -87,7 +108,7 @@ def _of_optimizer(optimizer: Any) -> Options:
     options["decays_gradients"] = any(
         _plain(group.get("weight_decay")) and not group.get("decoupled_weight_decay") for group in groups
     )
-    return {"class": f"{kind.__module__}.{kind.__name__}", **options, "extra_state": extras}
+    return {"class": f"{kind.__module__}.{kind.__name__}", **options, "extra_state": extras} | _accepted_by(optimizer)
 
 
 def _of_lightning_trainer(trainer: Any) -> Options:
@@ -97,7 +118,22 @@ def _of_lightning_trainer(trainer: Any) -> Options:
         "precision": str(trainer.precision),
         "accumulate_grad_batches": _plain(trainer.accumulate_grad_batches),
         "strategy": type(trainer.strategy).__name__,
+        **_accepted_by(trainer),
     }
+
+
+def _of_accelerator(accelerator: Any) -> Options:
+    zero = getattr(accelerator.state, "deepspeed_plugin", None)
+    options = {"mixed_precision": accelerator.mixed_precision, "distributed_type": accelerator.distributed_type}
+    options["gradient_accumulation_steps"] = accelerator.gradient_accumulation_steps
+    options["zero_stage"] = getattr(zero, "zero_stage", None)
+    return {name: _plain(value) for name, value in options.items()} | _accepted_by(accelerator)
+
+
+def _of_trainer(trainer: Any) -> Options:
+    code = getattr(trainer.compute_metrics, "__code__", None)
+    is_given_logits = code is not None and trainer.preprocess_logits_for_metrics is None
+    return {"metrics": [os.path.realpath(code.co_filename), code.co_firstlineno] if code and is_given_logits else None}
 
 
 def process_options(_: object = None) -> Options:
@@ -110,9 +146,9 @@ def process_options(_: object = None) -> Options:
 
 _READERS: dict[str, Callable[[Any], Options]] = {
     "optimizer": _of_optimizer,
-    "loader": lambda loader: {"batch_size": _plain(loader.batch_size)},
-    "ddp": lambda model: {"gradient_as_bucket_view": _plain(model.gradient_as_bucket_view)},
-    "training_arguments": lambda arguments: {name: _plain(getattr(arguments, name, None)) for name in _TRAINER_OPTIONS},
+    **{what: functools.partial(_of_fields, names) for what, names in _FIELDS.items()},
+    "accelerator": _of_accelerator,
+    "trainer": _of_trainer,
     "lightning_trainer": _of_lightning_trainer,
     "backend_flag": process_options,
 }

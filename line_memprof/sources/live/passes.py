@@ -10,26 +10,16 @@ It adds these calls to the log:
 from __future__ import annotations
 
 import _thread
-import inspect
 import sys
 from collections import Counter, defaultdict
-from types import FrameType
 from typing import Any, NamedTuple
 
-from line_memprof import internals, origins
+from line_memprof import internals
 from line_memprof.data.calls import Site
-from line_memprof.sources.live.call_sites import Callers, first_argument, running_library_frame
-from line_memprof.sources.live.calls import CallLog, Options
+from line_memprof.sources.live import models
+from line_memprof.sources.live.call_sites import Callers, running_library_frame
+from line_memprof.sources.live.calls import CallLog
 
-_SWITCHES = (
-    "activation_checkpointing_enable",
-    "gradient_checkpointing_enable",
-    "enable_gradient_checkpointing",
-    "set_grad_checkpointing",
-)
-_FLAGS = ("gradient_checkpointing", "grad_checkpointing")  # that those switches set
-_SPLITTING = {"enable_slicing": "use_slicing", "enable_tiling": "use_tiling"}  # each switch, and its flag
-_FRAMES_TO_AN_OWNER = 4
 # A first pass also fills caches, so it is the second that shows what changes in every pass.
 _PASSES_FOLLOWED = 2
 _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
@@ -57,7 +47,7 @@ class Passes:
 
     def saw_module_made(self, call: tuple[str, object]) -> None:
         module = call[1]
-        if len(self._made_at) < _MOST_MODELS_MADE and _switch_of(module):
+        if len(self._made_at) < _MOST_MODELS_MADE and models.switch_of(module):
             self._made_at[id(module)] = self._log.sites.callers_of(running_library_frame(), module)
 
     def saw_model_call(self, model: Any) -> bool:
@@ -68,14 +58,14 @@ class Passes:
         if self._passes[key] > _PASSES_FOLLOWED or torch.compiler.is_compiling():
             return False
         if not has_gradients:
-            self._log.note("inference", callers, _splitting_switches())
+            self._log.note("inference", callers, models.of_caller())
             self._note_models(model, has_gradients=False)
             return False
         weights = [weight for weight in torch.nn.Module.parameters(model) if weight.requires_grad]
         is_float32 = any(weight.dtype is torch.float32 for weight in weights) and not torch.is_autocast_enabled()
         has_old_gradients = any(weight.is_leaf and weight.grad is not None for weight in weights)
         options = {"is_float32": is_float32, "has_old_gradients": has_old_gradients}
-        self._log.note("forward", callers, options | {"has_fast_path": _has_fast_path(model)})
+        self._log.note("forward", callers, options)
         self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, _state_of(model))]
         return True
 
@@ -86,7 +76,7 @@ class Passes:
             has_layers = bool(vars(layer).get(internals.MODULES_CHILDREN))
             frame = running_library_frame()
             callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
-            state = _state_of(layer) if callers.is_direct or _switch_of(layer) else None
+            state = _state_of(layer) if callers.is_direct or models.switch_of(layer) else None
             self._running.append(_Running(id(layer), callers, state))
         return self._layers_seen < _MOST_LAYERS
 
@@ -112,47 +102,15 @@ class Passes:
             self._log.note_latest(
                 "sequence", callers, id(module), options | {"length": len(module), "is_flat": is_flat}
             )
-        if children and len(self._callees[callers.stack[0]]) > 1:
-            self._log.note_latest("repeated_block", callers, id(module), options)
+        if children and (count := len(self._callees[callers.stack[0]])) > 1:
+            self._log.note_latest("repeated_block", callers, id(module), options | {"count": count})
 
     def _note_models(self, outermost: Any, *, has_gradients: bool) -> None:
-        for model in _outermost_with_switch(outermost):
+        for model in models.outermost_with_switch(outermost):
             # Inside a compiled module no call is seen, so there the whole has to stand for the part.
             changes_state = self._changes_state.get(id(model), self._changes_state.get(id(outermost), []))
-            options = _of_model(model) | {"has_gradients": has_gradients, "changes_state": changes_state}
+            options = models.options_of(model) | {"has_gradients": has_gradients, "changes_state": changes_state}
             self._log.note_latest("model", self._made_at.get(id(model), Callers()), (id(model), has_gradients), options)
-
-
-def _switch_of(module: Any) -> str | None:
-    return next((name for name in _SWITCHES if hasattr(type(module), name)), None)
-
-
-def _splitting_switches() -> Options:
-    """Those of a module whose method is calling the model, as a VAE's `decode` calls its decoder."""
-    frame: FrameType | None = running_library_frame()
-    for _ in range(_FRAMES_TO_AN_OWNER):
-        owner = first_argument(frame) if frame else None
-        if switches := [
-            name for name, flag in _SPLITTING.items() if hasattr(type(owner), name) and vars(owner).get(flag) is False
-        ]:
-            return {"owner": type(owner).__name__, "switches": switches}
-        frame = frame and frame.f_back
-    return {}
-
-
-def _outermost_with_switch(module: Any) -> list[Any]:
-    if _switch_of(module):
-        return [module]
-    return [
-        model for child in sys.modules["torch"].nn.Module.children(module) for model in _outermost_with_switch(child)
-    ]
-
-
-def _has_fast_path(model: Any) -> bool:
-    """Without autograd, torch's encoder skips padded positions and gives zeros for them."""
-    base = sys.modules["torch"].nn
-    encoders = (member for member in base.Module.modules(model) if isinstance(member, base.TransformerEncoder))
-    return any(not encoder.training and getattr(encoder, "use_nested_tensor", False) for encoder in encoders)
 
 
 def _state_of(module: Any) -> State:
@@ -167,23 +125,3 @@ def _state_of(module: Any) -> State:
             (id(member), name): (kind, repr(value)) for name, value in attributes.items() if type(value) in (int, float)
         }
     return state
-
-
-def _of_model(model: Any) -> Options:
-    switch = _switch_of(model)
-    code = getattr(inspect.unwrap(getattr(type(model), str(switch))), "__code__", None)
-    members = sys.modules["torch"].nn.Module.modules(model)
-    options = {
-        "switch": switch,
-        "is_librarys": code is None or origins.is_installed(code.co_filename),
-        "training": vars(model).get("training"),
-        "is_checkpointed": any(vars(member).get(flag) is True for member in members for flag in _FLAGS),
-    }
-    if getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None) in type(model).__mro__:
-        settings = vars(model.config)
-        options["may_use_sdpa"] = model.config._attn_implementation == "eager" and bool(model._supports_sdpa)
-        options["returns_maps"] = bool(getattr(model.config, "output_attentions", False))
-        options["drops_attention"] = model.training and any(
-            settings[key] for key in settings if "att" in key and "drop" in key
-        )
-    return options

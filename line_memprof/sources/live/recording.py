@@ -84,6 +84,7 @@ def record(
         is_one_of_several=course.is_one_of_several,
         will_run_again=course.will_run_again,
         coverage=course.coverage(),
+        work=course.work(),
     )
     for device in report["devices"]:
         history = recording.devices[device_name(device)] = _history(device, recording, locations, course)
