@@ -8,6 +8,7 @@ import re
 import sys
 
 _STANDARD_LIBRARY = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
+_COMMANDS = os.path.realpath(os.path.dirname(sys.executable or os.sep))  # where pip puts scripts such as torchrun
 _OURS = os.path.dirname(os.path.realpath(__file__)) + os.sep
 # Inductor names each file by a hash, in a folder named by two of its letters, wherever its cache is.
 _GENERATED = re.compile(r"/([a-z2-7]{2})/[a-z]\1[a-z2-7]{49}[^/]*\.py$")
@@ -19,7 +20,7 @@ def is_placeholder(filename: str) -> bool:
 
 
 def is_installed(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path
+    return "/site-packages/" in path or "/dist-packages/" in path or os.path.dirname(path) == _COMMANDS
 
 
 def is_ours(real_path: str) -> bool:

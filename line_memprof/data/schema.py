@@ -361,7 +361,7 @@ class Work(TypedDict):
 
     whole: Amounts
     step: Amounts | None  # for a typical optimizer step
-    host_memory: int  # the most that was held at one time in copies from a GPU
+    host_memory: int  # the most that was held at one time in tensors that were moved to or from a GPU
     operators: list[str]
     random_numbers: int | None  # drawn on the GPU by the end of the first step, or of a run that has none
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
-import statistics
 import sys
 from collections import defaultdict
 from types import ModuleType
@@ -63,12 +62,10 @@ class WorkMeter:
 
 
 def _typical_step(readings: list[Any]) -> Amounts | None:
-    """The first step includes the job's setup, so it is left out."""
-    steps = list(itertools.pairwise(readings))
-    if not steps:
-        return None
-    typical: Any = {name: statistics.median_low(end[name] - start[name] for start, end in steps) for name in _AMOUNTS}
-    return typical  # type: ignore[no-any-return]
+    """The least, since a trial favours the largest batches. The first has the setup, and the last may be short."""
+    steps: Any = [{name: end[name] - start[name] for name in _AMOUNTS} for start, end in itertools.pairwise(readings)]
+    least: Amounts | None = min(steps[:-1] or steps, key=lambda step: step["operations"], default=None)
+    return least
 
 
 def _random_numbers_drawn() -> int | None:

@@ -20,7 +20,7 @@ Key = tuple[str | int, ...]  # from the outermost table inwards. A number is a p
 
 _LARGEST = 2**18  # a larger file holds data, and not options
 _MOST_ENTRIES = 10_000  # YAML's aliases can repeat a table without end
-_PLAIN_WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w-]*")
+_PLAIN_WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z][\w.-]*")
 _ANCHOR, _ALIAS = re.compile(r"(?:&\S+\s*)?"), re.compile(r"\*[^\s,\]}]+")
 
 

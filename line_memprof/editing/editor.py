@@ -93,7 +93,7 @@ class Editor:
     ) -> Proposal:
         """Each list has the likely places of one option. An edit takes the first of each, and then the next."""
         if not (places and all(places)):
-            return Untried(kind, option, "it is not set in the command, or in a file of the current folder")
+            return Untried(kind, option, "a library sets it, or a file outside the current folder")
         edit = None
         for attempt in reversed(range(min(max(map(len, places)), _MOST_PLACES_TRIED))):
             changes = tuple(own[min(attempt, len(own) - 1)] for own in places)

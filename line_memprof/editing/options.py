@@ -30,9 +30,19 @@ _OLD_NAMES = {
     "max_length": "max_seq_length",
 }
 _POSITIONS = {("loader", "batch_size"): 1}  # of those that are often given without their names
+_FILLED_BY_COMMANDS = (
+    "training_arguments",
+    "trl_model",
+    "llama_factory_model",
+    "llama_factory_data",
+    "lightning_trainer",
+)
 _MOST_HOPS = 3
 _IS_LITERAL = (
-    matchers.Integer() | matchers.Float() | matchers.SimpleString() | matchers.Name(matchers.MatchRegex("True|False|None"))
+    matchers.Integer()
+    | matchers.Float()
+    | matchers.SimpleString()
+    | matchers.Name(matchers.MatchRegex("True|False|None"))
 )
 
 
@@ -153,7 +163,7 @@ class Options:
 
     def _guessed(self, call: Call, name: str, value: Any) -> Iterator[Change]:
         """For a call that a library makes, where nothing shows how its options get there."""
-        if call.is_direct:
+        if call.is_direct or call.what not in _FILLED_BY_COMMANDS:
             return
         for config in self.configs:
             if any(os.path.realpath(word.rpartition("=")[2]) == config.path for word in self.words):

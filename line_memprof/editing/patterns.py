@@ -7,7 +7,7 @@ import re
 import libcst as cst
 from libcst import matchers
 
-from line_memprof.editing.changes import Replace
+from line_memprof.editing.changes import Change, Remove, Replace
 from line_memprof.editing.source import Source
 
 _VARIABLE = matchers.Name() | matchers.Attribute()
@@ -65,20 +65,28 @@ def _bare(source: Source, argument: cst.Arg) -> str:
     return source.code(argument).rstrip(", \n")
 
 
-def fused_with_its_head(source: Source, lineno: int) -> Replace | None:
-    """Turns `F.cross_entropy(head(x).view(-1, V), y)` into torch's chunked form, which never holds all the logits."""
-    losses = [call for call in source.calls_of("cross_entropy") if source.covers(call, lineno)]
-    if len(losses) != 1 or len(losses[0].args) < 2 or any(not one.keyword for one in losses[0].args[2:]):
+def fused_with_its_head(source: Source, loss: cst.Call) -> tuple[str, list[Change]] | None:
+    """Turns `F.cross_entropy(head(x).view(-1, V), y)` into torch's chunked form, and gives the head's name too.
+
+    The logits may also be a variable that the statement before assigns, if nothing else reads that.
+    """
+    if len(loss.args) < 2 or any(not one.keyword for one in loss.args[2:]):
         return None
-    logits, target, *options = losses[0].args
-    head = source.as_call(logits.value)
-    while head and source.called_name(head) in ("view", "reshape", "flatten", "float"):
-        head = source.as_call(cst.ensure_type(head.func, cst.Attribute).value)
-    if not head or len(head.args) != 1 or not matchers.matches(head.func, _VARIABLE):
+    logits, target, *options = loss.args
+    value, changes = logits.value, list[Change]()
+    while isinstance(value, cst.Call) and source.called_name(value) in ("view", "reshape", "flatten", "float"):
+        value = value.func.value if isinstance(value.func, cst.Attribute) else value.func
+    statement = source.line_of_its_own(loss)
+    for before in source.statements_before(statement)[-1:] if statement and isinstance(value, cst.Name) else ():
+        uses = [len(matchers.findall(part, matchers.Name(source.code(value)))) for part in (statement, logits) if part]
+        if source.last_uses(before) == {source.code(value): statement} and uses[0] == uses[1]:
+            value, changes = matchers.findall(before, matchers.Assign())[0].value, [Remove(source, before)]  # type: ignore[attr-defined]
+    if not (isinstance(value, cst.Call) and len(value.args) == 1 and matchers.matches(value.func, _VARIABLE)):
         return None
-    layer, hidden = source.code(head.func), source.code(head.args[0].value)
-    arguments = [f"({hidden})" if " " in hidden else hidden, f"{layer}.weight", source.code(target.value)]
+    head, hidden = source.code(value.func), source.code(value.args[0].value)
+    arguments = [f"({hidden})" if " " in hidden else hidden, f"{head}.weight", source.code(target.value)]
     arguments[0] += ".flatten(0, -2)"
-    arguments += [f"linear_bias={layer}.bias", *(_bare(source, one) for one in options)]
+    arguments += [f"linear_bias={head}.bias", *(_bare(source, one) for one in options)]
     arguments.append("options=torch.nn.LinearCrossEntropyOptions()")
-    return Replace(source, losses[0], f"torch.nn.functional.linear_cross_entropy({', '.join(arguments)})")
+    fused = Replace(source, loss, f"torch.nn.functional.linear_cross_entropy({', '.join(arguments)})")
+    return head.rpartition(".")[2], [*changes, fused]

@@ -50,7 +50,7 @@ def doubt(outcome: Outcome, card: Card | None) -> str | None:
         return "; ".join(reasons[:_PLACES_SHOWN]) + f"; and {len(reasons) - _PLACES_SHOWN} more" * (
             len(reasons) > _PLACES_SHOWN
         )
-    if card and outcome.may_fail_on(card):
+    if card and outcome.may_fail_on(card) and outcome.peak <= outcome.room_on(card):
         taker = "NCCL between ranks" if outcome.possible_error["outside"] else "cuDNN's workspaces"
         return f"{taker} can take more than the {readable(outcome.room_on(card) - outcome.peak)} that is left"
     return None

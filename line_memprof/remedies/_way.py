@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -48,11 +47,6 @@ class Evidence:
     def torch_version(self) -> tuple[int, ...]:
         run = self.document.get("run")
         return tuple(map(int, re.findall(r"\d+", (run and run["versions"].get("torch")) or "")[:2]))
-
-    def places_found(self, kind: str) -> list[Site]:
-        """The lines to edit, of the findings of that kind."""
-        edits = (finding.get("edit") for finding in self.document["findings"] if finding["kind"] == kind)
-        return list(dict.fromkeys(Site(os.path.realpath(place["file"]), place["lineno"]) for place in edits if place))
 
     @property
     def device(self) -> Device:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 KIND = EditKind("gradient_as_bucket_view")
+_HANDLERS = "[accelerate.DistributedDataParallelKwargs(gradient_as_bucket_view=True)]"
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
@@ -27,6 +28,14 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     if copying and trainers:
         words = "Give the Trainer strategy=DDPStrategy(gradient_as_bucket_view=True), so that .grad shares them."
         yield Way(words, cures, functools.partial(_in_lightning, trainers[0]))
+    elif (
+        copying
+        and not copying[0].is_direct
+        and (accelerators := [call for call in evidence.calls("accelerator") if call.is_direct])
+    ):
+        yield Way(
+            f"Give the Accelerator kwargs_handlers={_HANDLERS}.", cures, functools.partial(_in_accelerate, accelerators)
+        )
     elif copying or not evidence.calls("ddp"):
         words = "Give DistributedDataParallel gradient_as_bucket_view=True, so that .grad shares them."
         yield Way(words, cures, setting(KIND, copying, gradient_as_bucket_view=True))
@@ -44,3 +53,11 @@ def _in_lightning(trainer: Call, editor: Editor) -> Iterator[Proposal]:
             yield Edit(KIND, (SetKeyword(source, call, "strategy", code), Import(source, module)))
             return
     yield Untried(KIND, f"strategy={code}", "the Trainer's strategy is not written where it is made")
+
+
+def _in_accelerate(accelerators: list[Call], editor: Editor) -> Iterator[Proposal]:
+    for source, call in editor.written(accelerators):
+        if source.argument(call, "kwargs_handlers"):
+            yield Untried(KIND, "gradient_as_bucket_view=True", "the Accelerator has kwargs_handlers of its own")
+        else:
+            yield Edit(KIND, (SetKeyword(source, call, "kwargs_handlers", _HANDLERS), Import(source, "accelerate")))

@@ -57,10 +57,14 @@ def _with_liger(models: list[Call], editor: Editor) -> Iterator[Proposal]:
 
 
 def _with_torchs_own(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
-    for site in evidence.places_found("logits"):
-        source = editor.source(site.file)
-        if source and (fused := editor.patterns.fused_with_its_head(source, site.lineno)):
+    """Only for a head that is a plain nn.Linear, since its own `forward` is no longer called."""
+    modules = evidence.document.get("modules", [])
+    for source in editor.options.sources:
+        for loss in source.calls_of("cross_entropy"):
+            head, changes = editor.patterns.fused_with_its_head(source, loss) or ("", [])
+            if {module["type"] for module in modules if module["name"].rpartition(".")[2] == head} != {"Linear"}:
+                continue
             if evidence.torch_version >= _FIRST_WITH_ITS_OWN:
-                yield Edit(KIND, (fused, Import(source, "torch")))
+                yield Edit(KIND, (*changes, Import(source, "torch")))
             else:
                 yield Untried(KIND, "linear_cross_entropy", "it needs `pip install 'torch>=2.14'`")

@@ -21,8 +21,12 @@ _BUDGETS = (0.8, 0.6, 0.4, 0.2)  # with less, nearly all is recomputed at once, 
 
 
 def ways(evidence: Evidence) -> Iterator[Way]:
-    if any(line["compiled"] for line in evidence.document["lines"]) and evidence.calls("step", "backward"):
-        compiles = sorted(evidence.calls("compile"), key=lambda call: not call.is_direct)
+    # Libraries wrap functions in it as they load, and may never call them.
+    has_run = any(line["compiled"] for line in evidence.document["lines"])
+    compiles = sorted(
+        (call for call in evidence.calls("compile") if call.is_direct or has_run), key=lambda call: not call.is_direct
+    )
+    if compiles and evidence.calls("step", "backward"):
         yield Way(propose=functools.partial(_propose, compiles))
 
 

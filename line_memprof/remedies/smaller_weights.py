@@ -72,6 +72,9 @@ def _in_half(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator
         places += [editor.places(trainer, "model_init_kwargs", {"dtype": half})] * (
             "model_init_kwargs" in trainer.options["accepts"]
         )
+    if not places:
+        yield Untried(_HALVED, f"dtype={half}", "the model is not made by a from_pretrained or from_config of yours")
+        return
     yield editor.in_turn(
         _HALVED, f"dtype={half}", places, lambda calls: any(call.options.get("dtype") == half for call in calls)
     )

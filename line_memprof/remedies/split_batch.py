@@ -22,7 +22,9 @@ _SWITCHES = {
     "enable_slicing": EditKind("vae_slicing", phases=_INFERENCE),
     "enable_tiling": EditKind("vae_tiling", Harm.APPROXIMATION, "tiles are blended at their seams", phases=_INFERENCE),
 }
-KIND = EditKind("split_batch", Harm.SLIGHT, "only if the rows of a batch are mixed or averaged", phases=_INFERENCE)
+KIND = EditKind(
+    "split_batch", Harm.SLIGHT, "any mixing of rows, or mean over a batch, then sees fewer rows", phases=_INFERENCE
+)
 _PARTS = (2, 3, 4, 6, 8, 16, 32, 64)
 _MOST_TRIED = 3
 

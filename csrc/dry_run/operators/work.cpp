@@ -76,7 +76,7 @@ double rate_of(const c10::FunctionSchema& schema, const Values& arguments) {
   return kLeftFactors.count(schema.name()) || has(schema.name(), "attention") ? kFullPrecisionRate : kTensorFloatRate;
 }
 
-// The host memory of an offload is the most that such copies take at one time.
+// The host memory of an offload is the most that is held at one time in tensors that are moved to or from a card.
 void note_host_copy(const c10::Storage& storage) {
   std::erase_if(host_copies, [&](const auto& copy) {
     return copy.first.expired() || copy.first._unsafe_get_target() == storage.unsafeGetStorageImpl();
@@ -91,7 +91,7 @@ void count_transfer(const Tensor& target, const Tensor& source, bool is_asynchro
   const double bytes = (target.is_cpu() ? source : target).nbytes();
   (target.is_cpu() ? totals.to_host : totals.to_device) += bytes;
   totals.seconds += kSecondsToLaunch + bytes / (is_asynchronous ? kPinnedBytesPerSecond : kPageableBytesPerSecond);
-  if (target.is_cpu() && target.numel() > kSmall) note_host_copy(target.storage());
+  if (target.numel() > kSmall) note_host_copy((target.is_cpu() ? target : source).storage());
 }
 
 }  // namespace

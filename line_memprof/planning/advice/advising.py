@@ -99,7 +99,9 @@ def _search(
     if tries_all or not is_short_of_room:
         working = tried(list(waiting))
     if not has_card:
-        return plan.lowest(trials, [edit for edit in working if not trials.effects(frozenset([edit]))])
+        return plan.lowest(
+            trials, [edit for edit in working if not trials.effects(frozenset([edit]))], at_any_cost=False
+        )
 
     for_reserve = [edit for edit in trials.order if edit.kind.is_for_reserve]
     waiting[:] = [edit for edit in waiting if edit not in for_reserve]
@@ -112,7 +114,7 @@ def _search(
         allowed = [edit for edit in working if trials.harm(frozenset([edit])) <= harm]
         if (found := plan.cheapest_that_fits(trials, allowed, for_reserve)) is not None:
             return found
-    return plan.lowest(trials, working)
+    return plan.lowest(trials, working, at_any_cost=True)
 
 
 def _can_matter(trials: Trials, edit: Edit, is_short_of_room: bool) -> bool:

@@ -23,10 +23,10 @@ def saves(trials: Trials, edits: Edits) -> bool:
     )
 
 
-def lowest(trials: Trials, edits: list[Edit]) -> Edits:
+def lowest(trials: Trials, edits: list[Edit], *, at_any_cost: bool) -> Edits:
     """The set with the lowest peak, without the edits that add nothing to it."""
     whole = _working_together(trials, edits)
-    if trials.works(at_strongest := frozenset(strengths.strongest(trials, edit) for edit in whole)):
+    if at_any_cost and trials.works(at_strongest := frozenset(strengths.strongest(trials, edit) for edit in whole)):
         whole = at_strongest
     return _pruned(trials, whole, lambda rest: trials.works(rest) and not lowers_peak(trials, whole, than=rest))
 

@@ -10,6 +10,7 @@ from line_memprof.editing.edits import Edit
 from line_memprof.planning.advice.trying import Edits, Trials
 
 _MOST_TRIES = 2  # to make one edit milder
+_SPARE = 0.05  # of the card. A desktop on it, or a longer row, can take that much
 _ROOM_FOR_CACHE = 1.08  # beside the allocated peak
 
 
@@ -58,7 +59,7 @@ def softened(trials: Trials, edits: Edits) -> Edits:
 
 def _room(trials: Trials, edits: Edits) -> float:
     outcome, card = trials.outcome(edits), trials.job.card
-    return outcome.room_on(card) - verdict.margin(card.capacity, outcome.possible_error)
+    return outcome.room_on(card) - max(verdict.margin(card.capacity, outcome.possible_error), _SPARE * card.capacity)
 
 
 def _strength_for(room: float, first: tuple[float, int], second: tuple[float, int]) -> float:

@@ -42,7 +42,9 @@ def of_caller() -> Options:
     owners = [(first_argument(frame), frame.f_code.co_name) for frame in inside]
     pipelines = [(owner, name) for owner, name in owners if hasattr(type(owner), "enable_model_cpu_offload")]
     # A decorator's wrapper is given the pipeline too, but is none of its methods.
-    pipeline, method = next(((owner, name) for owner, name in pipelines[::-1] if hasattr(type(owner), name)), (None, ""))
+    pipeline, method = next(
+        ((owner, name) for owner, name in pipelines[::-1] if hasattr(type(owner), name)), (None, "")
+    )
     options: Options = {} if pipeline is None else {"pipelines_method": method}
     for owner, _ in owners:
         names = [
