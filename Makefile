@@ -36,7 +36,7 @@ trials: $(VENV)/.line_memprof-trials
 
 # Those that need no torch.
 quick: $(VENV)/.line_memprof-test,lint
-	$(BIN)/python -m pytest --noconftest tests/analysis tests/planning/test_search.py tests/planning/test_rewriting.py tests/test_statements.py tests/sources/test_snapshot_files.py tests/test_sizes.py
+	$(BIN)/python -m pytest --noconftest tests/analysis tests/planning/test_search.py tests/planning/test_rewriting.py tests/planning/test_options.py tests/test_statements.py tests/sources/test_snapshot_files.py tests/test_sizes.py
 
 lint: $(VENV)/.line_memprof-test,lint
 	$(BIN)/ruff check .

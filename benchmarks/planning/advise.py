@@ -35,7 +35,7 @@ CARD_BYTES = 78 * 10**9
 
 
 def predict(name: str) -> dict[str, Any]:
-    began, options = time.monotonic(), ["--format", "json", "--gpu-memory", f"{CAPACITIES[name]}GB"]
+    began, options = time.monotonic(), ["--all", "--format", "json", "--gpu-memory", f"{CAPACITIES[name]}GB"]
     command = [sys.executable, "-m", "line_memprof", "advise", *options, f"{name}.py"]
     advice = json.loads(subprocess.run(command, cwd=JOBS, stdout=subprocess.PIPE, check=True).stdout)
     return advice | {"seconds": round(time.monotonic() - began)}
@@ -64,7 +64,7 @@ def measure(name: str, advice: dict[str, Any]) -> None:
         if runs[label].exception() or not (real := runs[label].result()):
             print(f"{name:20}{label:26}failed")
             continue
-        pairs = zip(real["losses"], runs["as it is"].result()["losses"], strict=False)
+        pairs = zip(real["result"], runs["as it is"].result()["result"], strict=False)
         drift = max(abs(new - old) / (abs(old) or 1) if math.isfinite(new) else math.inf for new, old in pairs)
         error, exact = entry["peak"] / real["peak"] - 1, " (unchanged)" * entry.get("exact", False)
         print(f"{name:20}{label:26}{real['peak'] / 1e9:7.3f} GB, promised {error:+.2%}; losses {drift:.0e}{exact}")

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import itertools
 import multiprocessing
 import os
 import runpy
 import sys
+import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -42,6 +45,7 @@ def import_libraries() -> None:
 
 def _run(command: list[str], folder: str, capacity: int | None, results: Connection) -> None:
     import torch
+    from torch.optim.optimizer import register_optimizer_step_post_hook
 
     os.chdir(folder)
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -51,16 +55,34 @@ def _run(command: list[str], folder: str, capacity: int | None, results: Connect
     if capacity:
         room = capacity - _OUTSIDE_ALLOCATOR - _WITH_NCCL * ("nccl" in source)
         torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
-    sys.argv = command
+    sys.argv, step_ends = command, []
+
+    def note_step(*_: object) -> None:
+        torch.cuda.synchronize()
+        step_ends.append(time.perf_counter())
+
+    if torch.cuda.is_available():
+        register_optimizer_step_post_hook(note_step)
     try:
         names = runpy.run_path(command[0], run_name="__main__")
     except torch.OutOfMemoryError:
         return results.send(None)
-    results.send({"peak": torch.cuda.max_memory_allocated(), "losses": names.get("losses")})
+    step = min((end - start for start, end in itertools.pairwise(step_ends)), default=None)
+    results.send(
+        {"peak": torch.cuda.max_memory_allocated(), "result": names.get("result", names.get("losses")), "step": step}
+    )
+
+
+def call(function: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    """For work that may start CUDA."""
+    process = multiprocessing.get_context("fork").Process(target=function, args=arguments, kwargs=options)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def run(command: list[str], folder: str = ".", capacity: int | None = None) -> dict[str, Any] | None:
-    """Its peak and its variable `losses`, or None if it ran out of memory. `capacity` is that of a smaller card."""
+    """Its peak, result and quickest step, or None if it ran out of memory. `capacity` is that of a smaller card."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=_run, args=(command, folder, capacity, sender))
     process.start()

@@ -15,10 +15,7 @@ import random
 import struct
 import sys
 from pathlib import Path
-
-import tokenizers
-import torch
-import transformers
+from typing import Any
 
 SIZES = {
     "vocab_size": 151936,
@@ -74,21 +71,29 @@ report_to: none
 _WORDS = [f"w{number}" for number in range(1000)]
 
 
-def write_model(folder: Path, sizes: dict[str, int] = SIZES) -> None:
-    config = transformers.Qwen2Config(**sizes, tie_word_embeddings=True, dtype="bfloat16", eos_token_id=0)
-    config.architectures = ["Qwen2ForCausalLM"]
-    config.save_pretrained(folder)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
+def _write_zeros(model: Any, path: Path) -> None:
     header, end = {"__metadata__": {"format": "pt"}}, 0
     for name, weight in model.named_parameters():
         header[name] = {"dtype": "BF16", "shape": list(weight.shape), "data_offsets": [end, end + 2 * weight.numel()]}
         end += 2 * weight.numel()
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with open(folder / "model.safetensors", "wb") as file:
+    with open(path, "wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(file.tell() + end)
+
+
+def write_model(folder: Path, sizes: dict[str, int] = SIZES, *, has_values: bool = False) -> None:
+    import tokenizers  # late, so that a process which is going to fork can import this file
+    import torch
+    import transformers
+
+    config = transformers.Qwen2Config(**sizes, tie_word_embeddings=True, dtype="bfloat16", eos_token_id=0)
+    config.architectures = ["Qwen2ForCausalLM"]
+    config.save_pretrained(folder)
+    with torch.device("cpu" if has_values else "meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config)
+    model.save_pretrained(folder) if has_values else _write_zeros(model, folder / "model.safetensors")
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([" ".join(_WORDS)] * 2, special_tokens=["<|endoftext|>"], show_progress=False)
     special = dict.fromkeys(("eos_token", "pad_token"), "<|endoftext|>")

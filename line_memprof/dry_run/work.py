@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import os
 import sys
@@ -21,9 +22,18 @@ class _Totals(ctypes.Structure):
     _fields_ = [(name, ctypes.c_double) for name in (*_AMOUNTS, "host_memory")]
 
 
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(os.environ["LINE_MEMPROF_SMALL_OPS"])
+
+
+def writes_to(address: int) -> int:
+    """How often an operator has written the storage that begins there."""
+    return int(_library().line_memprof_writes_to(ctypes.c_void_p(address)))
+
+
 class WorkMeter:
     def __init__(self) -> None:
-        self._library = os.environ["LINE_MEMPROF_SMALL_OPS"]
         self._after_steps: dict[int, list[Amounts]] = defaultdict(list)  # by optimizer
         self._drawn_in_first_step: int | None = None
         when_imported("torch.optim.optimizer", self._listen)
@@ -41,7 +51,7 @@ class WorkMeter:
             self._drawn_in_first_step = _random_numbers_drawn()
 
     def _read(self) -> tuple[Amounts, int, list[str]]:
-        totals, read = _Totals(), ctypes.CDLL(self._library).line_memprof_work
+        totals, read = _Totals(), _library().line_memprof_work
         read.restype = ctypes.c_char_p
         names = read(ctypes.byref(totals)).decode().split()
         amounts: Any = {name: getattr(totals, name) for name in _AMOUNTS}

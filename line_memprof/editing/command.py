@@ -52,6 +52,6 @@ def arguments_in(words: Sequence[str]) -> Iterator[Argument]:
         if found and found["value"] is not None:
             yield Argument(at, at + 1, found["lead"], found["key"], found["value"])
         elif found and found["lead"].startswith("-"):
-            value = next((one for one in words[at + 1 : at + 2] if not one.startswith("--")), None)
+            value = next((one for one in words[at + 1 : at + 2] if not re.match(r"--?[A-Za-z]", one)), None)
             value = None if value and value.endswith(".py") else value
             yield Argument(at, at + 1 + (value is not None), found["lead"], found["key"], value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 from collections.abc import Iterator, Sequence
 
@@ -25,6 +26,10 @@ class Constant:
         assigned = list(_assignments(self._source.module))
         self.names = [target for target, _ in assigned]
         self._values = [value for target, value in assigned if target == name]
+        if (
+            name.isupper() and name.isidentifier() and not self._values and difflib.get_close_matches(name, self.names)
+        ):  # no run is needed
+            raise MemprofError(f"{path} assigns no {name} outside its functions. {did_you_mean(name, self.names)}")
         self.usual = next((one.evaluated_value for one in self._values[-1:] if isinstance(one, cst.Integer)), None)
 
     def set_to(self, value: int) -> list[Change]:

@@ -77,10 +77,12 @@ def fused_with_its_head(source: Source, loss: cst.Call) -> tuple[str, list[Chang
     while isinstance(value, cst.Call) and source.called_name(value) in ("view", "reshape", "flatten", "float"):
         value = value.func.value if isinstance(value.func, cst.Attribute) else value.func
     statement = source.line_of_its_own(loss)
+    function = next((outer for outer in source.ancestry(loss) if isinstance(outer, cst.FunctionDef)), source.module)
     for before in source.statements_before(statement)[-1:] if statement and isinstance(value, cst.Name) else ():
-        uses = [len(matchers.findall(part, matchers.Name(source.code(value)))) for part in (statement, logits) if part]
-        if source.last_uses(before) == {source.code(value): statement} and uses[0] == uses[1]:
-            value, changes = matchers.findall(before, matchers.Assign())[0].value, [Remove(source, before)]  # type: ignore[attr-defined]
+        name = source.code(value)
+        in_all, in_loss = (len(matchers.findall(part, matchers.Name(name))) for part in (function, logits))
+        if source.assigned_variable(before) == name and in_all == in_loss + 1:
+            value, changes = cst.ensure_type(before, cst.SimpleStatementLine).body[0].value, [Remove(source, before)]  # type: ignore[attr-defined]
     if not (isinstance(value, cst.Call) and len(value.args) == 1 and matchers.matches(value.func, _VARIABLE)):
         return None
     head, hidden = source.code(value.func), source.code(value.args[0].value)

@@ -5,8 +5,8 @@ import subprocess
 import libcst as cst
 import pytest
 
-from line_memprof.editing import patch
 from line_memprof.editing.changes import Enclose, Import, Insert, Prologue, SetKeyword
+from line_memprof.editing.patch import Patched
 from line_memprof.editing.rewriting import rewritten
 from line_memprof.editing.source import Source
 
@@ -51,7 +51,7 @@ def test_several_edits_make_one_patch_for_a_file_as_it_was_saved(tmp_path, monke
     a, b = source.statement_at(6), source.statement_at(7)
     changes = [Enclose(source, a, b, "torch.no_grad()"), Insert(source, a, "del z"), Insert(source, b, "del a")]
     changes += [Import(source, "torch"), Import(source, "sys"), Prologue(source, "import os")]
-    subprocess.run(tool, input=patch.unified(rewritten(changes), hides_secrets=True), check=True)
+    subprocess.run(tool, input=Patched(changes).diff(hides_secrets=True), check=True)
     assert (tmp_path / "my job.py").read_bytes() == saved(
         '"""\xe9"""|import os|import sys|import torch|for _ in x:|\t# why|\twith torch.no_grad():|'
         "\t\ta = f()|\t\tdel z|\t\tb = a|\tdel a|\tc()"

@@ -7,6 +7,7 @@ import pytest
 from line_memprof.dry_run import cards
 from line_memprof.dry_run.mishaps import Mishaps
 from line_memprof.editing.constant import Constant
+from line_memprof.editing.patch import Patched
 from line_memprof.errors import MemprofError
 from line_memprof.planning import largest
 from line_memprof.planning.outcome import Outcome
@@ -116,7 +117,7 @@ def test_a_constant_is_replaced_and_nothing_else_is(tmp_path, encoding):
 
     (path := tmp_path / "job.py").write_bytes(saved("2 * 4", "512"))
     constant = Constant(str(path), "N")
-    assert constant.usual == 512 and constant.source_with(7) == saved(7, 7)
+    assert constant.usual == 512 and list(Patched(constant.set_to(7)).contents.values()) == [saved(7, 7)]
     with pytest.raises(MemprofError, match="assigns no M"):
         Constant(str(path), "M")
 

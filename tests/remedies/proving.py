@@ -11,8 +11,9 @@ from support import write
 from torch.utils.checkpoint import checkpoint
 
 from line_memprof import LineProfiler
-from line_memprof.editing import patch, rewriting, source
+from line_memprof.editing import source
 from line_memprof.editing.edits import Edit
+from line_memprof.editing.patch import Patched
 from line_memprof.planning.advice.advising import proposals_for
 from line_memprof.tracing.watchlist import Region
 
@@ -29,6 +30,12 @@ START = """
 """
 
 
+def proposals(profile, name):
+    source.load.cache_clear()
+    configs = [str(path) for path in Path().glob("*.yaml")]
+    return [found for found in proposals_for(profile, "job.py", ["job.py"], configs).all if found.kind.name == name]
+
+
 @dataclass
 class Run:
     profile: object
@@ -40,14 +47,13 @@ class Run:
         return device["peak"] - device["start"]
 
     def proposals(self, name):
-        source.load.cache_clear()
-        return [found for found in proposals_for(self.profile, "job.py") if found.kind.name == name]
+        return proposals(self.profile, name)
 
     def remedies(self, kind):
         return [finding["remedy"] for finding in self.profile.document["findings"] if finding["kind"] == kind]
 
 
-def run(script=None):
+def run(script=None, *, explain=False):
     """With no script, it is job.py as it stands."""
     if script:
         write("job.py", START + script)
@@ -55,7 +61,7 @@ def run(script=None):
     # cuBLAS's workspaces are taken once for each thread, and would hide the savings of so small a job.
     weight = torch.ones(8, 8, device="cuda", requires_grad=True)
     checkpoint(torch.nn.functional.linear, weight, weight, weight[0], use_reentrant=True).sum().backward()
-    profiler = LineProfiler()
+    profiler = LineProfiler(explain=explain)
     profiler.course.is_whole_program = True
     profiler.watchlist.add_region(Region(path=str(Path("job.py").resolve())))
     profiler.enable()
@@ -70,18 +76,16 @@ def run(script=None):
 
 def apply(edit):
     assert isinstance(edit, Edit), edit
-    subprocess.run(
-        ["git", "apply"], input=patch.unified(rewriting.rewritten(edit.changes), hides_secrets=True), check=True
-    )
+    subprocess.run(["git", "apply"], input=Patched(edit.changes).diff(hides_secrets=True), check=True)
 
 
-def prove(script, name, *, saves, which=0):
+def prove(script, name, *, saves, which=0, form=None, explain=False):
     """The edit has to lower the peak by that share or more. Gives its kind, and both runs."""
-    before = run(script)
+    before = run(script, explain=explain)
     edit = before.proposals(name)[which]
-    apply(edit)
+    apply(edit if form is None else edit.forms[form])
     after = run()
     assert after.peak <= (1 - saves) * before.peak, (before.peak, after.peak, Path("job.py").read_text())
-    if edit.kind.is_exact:
+    if not edit.kind.effect:
         assert after.result == before.result
     return edit.kind, before, after

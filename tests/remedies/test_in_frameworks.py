@@ -1,8 +1,13 @@
 """Each remedy's patch, where a framework has the option."""
 
-import pytest
-from proving import prove, run
+import sys
+from pathlib import Path
 
+import pytest
+from proving import apply, prove, run
+from support import write
+
+from line_memprof import dry_run
 from line_memprof.editing.edits import Untried
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -41,7 +46,7 @@ def test_sdpa_is_not_offered_to_a_job_that_uses_attention_maps():
 
 def test_trainers_checkpointing():
     kind, before, after = prove(with_trainer(), "checkpointing", saves=0.4)
-    assert kind.is_exact and after.proposals("checkpointing") == []
+    assert not kind.effect and after.proposals("checkpointing") == []
     assert before.remedies("activations") == [f"Set {checkpointing_option()}=True, for about a third more compute."]
 
 
@@ -78,7 +83,7 @@ def test_trainers_autocast():
 
 def test_trainers_smaller_batch():
     kind, *_ = prove(with_trainer(), "smaller_batch", saves=0.4)
-    assert not kind.is_exact
+    assert kind.effect
 
 
 def test_evaluation():
@@ -87,10 +92,60 @@ def test_evaluation():
     assert after.proposals("eval_accumulation_steps") == []
 
 
-def test_options_from_a_dictionary_are_named_and_not_tried():
-    script = with_trainer().replace('"out", max_steps=2, save_strategy="no"', '**dict(output_dir="out", max_steps=1')
-    (proposal,) = run(script.replace("disable_tqdm=True, ", 'save_strategy="no")')).proposals("checkpointing")
-    assert isinstance(proposal, Untried) and proposal.option == f"{checkpointing_option()}=True"
+def test_trainers_options_from_a_config_file():
+    write("run.yaml", "training:\n  output_dir: out  # here\n  max_steps: 1\n  save_strategy: 'no'\n")
+    options = '**__import__("yaml").safe_load(__import__("pathlib").Path("run.yaml").read_text())["training"]'
+    script = with_trainer(options).replace('"out", max_steps=2, save_strategy="no", ', "")
+    prove(script, "checkpointing", saves=0.4)
+    assert Path("run.yaml").read_text().endswith(f"'no'\n  {checkpointing_option()}: true\n")
+
+
+def test_trainer_checkpoints_only_some_layers():
+    before = run(with_trainer())
+    (edit,) = before.proposals("checkpointing")
+    if len(edit.forms) == 1:
+        pytest.skip("this transformers has no every_n_layers")
+    apply(next(form for form in edit.forms if form.strength == 0.5))
+    assert 0.5 * before.peak < run().peak < 0.7 * before.peak
+
+
+def test_a_missing_package_is_named_with_its_command(monkeypatch):
+    job = run(with_trainer(length=8, num_hidden_layers=1))
+    monkeypatch.setitem(sys.modules, "liger_kernel", None)
+    (proposal,) = job.proposals("chunked_loss")
+    assert (proposal.option, proposal.reason) == ("use_liger_kernel=True", "it needs `pip install liger-kernel`")
+
+
+METRICS = """
+        def d(given):
+            e, f = given
+            return {"accuracy": (e.argmax(-1) == f).mean(), %s}
+        result = hf.Trainer(a, b, eval_dataset=c, compute_metrics=d).evaluate()["eval_accuracy"]
+"""
+
+
+def test_logits_are_shrunk_only_for_metrics_that_take_their_argmax():
+    start = with_trainer(length=8, vocab_size=1000, num_hidden_layers=1).rstrip().rpartition("\n")[0]
+    prove(start + METRICS % "", "shrink_logits", saves=0.4)
+    assert run(start + METRICS % '"confidence": e.max()').proposals("shrink_logits") == []
+
+
+SAVED_MODEL = """
+        import transformers as hf
+        sizes = dict(vocab_size=64, hidden_size=256, intermediate_size=256, num_hidden_layers=4, num_attention_heads=2)
+        hf.LlamaForCausalLM(hf.LlamaConfig(**sizes)).save_pretrained("saved")
+        a = hf.AutoModelForCausalLM.from_pretrained("saved", device_map="cuda")
+        with torch.no_grad():
+            result = a(torch.arange(8, device="cuda")[None]).logits.float().std().item()
+"""
+
+
+@pytest.mark.parametrize(("name", "saves"), [("load_in_half", 0.45), ("quantize", 0.7)])
+def test_loading_in_fewer_bits(name, saves):
+    pytest.importorskip("transformers"), pytest.importorskip("bitsandbytes")
+    kind, before, after = prove(SAVED_MODEL, name, saves=saves)
+    assert kind.effect and after.proposals(name) == []
+    assert dry_run.is_active() or after.result == pytest.approx(before.result, rel=0.1)
 
 
 def with_lightning(model, rows):

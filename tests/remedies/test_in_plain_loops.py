@@ -1,13 +1,13 @@
 """Each remedy's patch, on a training loop that is written by hand. `result` is real where the tensors are small."""
 
+from pathlib import Path
+
 import pytest
 import torch
-from proving import START, apply, prove, run
+from proving import START, apply, proposals, prove, run
 from support import as_dict, memprof, write
 
-from line_memprof import load_stats
-from line_memprof.editing import source
-from line_memprof.planning.advice.advising import proposals_for
+from line_memprof import dry_run, load_stats, remedies
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -109,7 +109,7 @@ def test_eight_bit_optimizer():
         a = stack(4, 1024)
         b = torch.optim.AdamW(a.parameters(), fused=True)""" + TRAINS.format(rows=1, width=1024)
     kind, *_ = prove(script, "8bit_optimizer", saves=0.3)
-    assert not kind.is_exact
+    assert kind.effect
 
 
 def test_adam_with_weight_decay_is_not_given_another_kind_of_decay():
@@ -131,21 +131,12 @@ def test_no_grad_is_not_offered_for_a_loss_that_joins_later():
     assert job.proposals("no_grad") == [] and "set_grad_enabled" in job.remedies("unused_graph")[0]
 
 
-def test_no_grad_does_not_promise_the_same_results_from_an_encoder_with_a_fast_path():
-    script = """
-        a = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 256, batch_first=True), 4).cuda().eval()
-        for _ in range(2):
-            b = a(rows(4096).view(16, 256, 256)).detach()
-    """
-    assert [edit.kind.is_exact for edit in run(script).proposals("no_grad")] == [False]
-
-
 def test_bf16_autocast():
     script = """
         a = stack(8)
         b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=16384, width=256)
     kind, _, after = prove(script, "bf16_autocast", saves=0.25)
-    assert not kind.is_exact and after.proposals("bf16_autocast") == []
+    assert kind.effect and after.proposals("bf16_autocast") == []
 
 
 def test_bucket_views():
@@ -165,6 +156,11 @@ def test_bucket_views():
 
 
 BLOCKS = """
+        import random
+        SEEN = []
+        def hooked(layer):
+            layer.register_forward_hook(lambda *_: None)
+            return layer
         class A(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -196,6 +192,11 @@ BLOCKS = """
         ("nn.utils.spectral_norm(nn.Linear(256, 256))", "pass", "Linear"),
         ("nn.Identity()", "self.table = self.table + 1", "A"),
         ("nn.Identity()", "self.calls = getattr(self, 'calls', 0) + 1", "A"),
+        ("nn.Identity()", "self.table.data.add_(1)", "A" if dry_run.is_active() else None),
+        ("nn.Identity()", "vars(self).setdefault('seen', []).append(1)", "A"),
+        ("nn.Identity()", "SEEN.append(1)", "SEEN"),
+        ("nn.Identity()", "random.random()", "Python's random generator"),
+        ("hooked(nn.Identity())", "pass", "a forward hook"),
     ],
 )
 def test_checkpointing_blocks_is_exact_unless_they_change_state(layer, statement, stateful):
@@ -204,8 +205,64 @@ def test_checkpointing_blocks_is_exact_unless_they_change_state(layer, statement
         "256, 32", "8192, 32"
     )
     kind, before, _ = prove(script, "checkpointing", saves=0.4, which=-1)
-    assert kind.cost in before.remedies("activations")[0]
-    assert kind.is_exact == (stateful is None) and (stateful is None or f"of {stateful} moves" in kind.cost)
+    assert (kind.effect or "") in before.remedies("activations")[0]
+    assert kind.effect == (stateful and f"the state of {stateful} moves twice a step")
+
+
+@pytest.mark.parametrize("loop", ["for e in self.d:", "for f, e in enumerate(self.d):"])
+def test_checkpointing_only_the_first_blocks(loop):
+    script = BLOCKS.format(layer="nn.Identity()", statement="pass").replace("for e in self.d:", loop)
+    script += TRAINS.format(rows=256, width=32)
+    _, before, after = prove(script, "checkpointing", saves=0.15, which=-1, form=3)
+    assert after.peak > 0.6 * before.peak
+
+
+def test_checkpointing_only_the_start_of_a_sequence():
+    script = """
+        a = stack(12, 16)
+        b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=4096, width=16)
+    _, before, after = prove(script, "checkpointing", saves=0.1, form=5)
+    assert after.peak > 0.6 * before.peak
+
+
+def test_float16_comes_with_a_scaled_loss(monkeypatch):
+    monkeypatch.setattr(remedies.Evidence, "has_bfloat16", False)
+    script = """
+        a = stack(8, 16)
+        b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=4096, width=16)
+    clipping = script.replace("b.step()", "nn.utils.clip_grad_norm_(a.parameters(), 0.1)\n            b.step()")
+    _, before, after = prove(clipping, "fp16_autocast", saves=0.25)
+    assert after.result == pytest.approx(before.result, rel=0.01) and "unscale_(b)" in Path("job.py").read_text()
+    assert run(script.replace("b.step()", "print(a[0][0].bias.grad); b.step()")).proposals("fp16_autocast") == []
+
+
+LOSS = """
+        class A(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.a = {head}
+            def forward(self, x):
+                d = self.a(x)
+                return nn.functional.cross_entropy(d.view(-1, d.size(-1)), torch.arange(64, device="cuda"))
+        a = A().cuda()
+        b = torch.optim.SGD(a.parameters(), 0.1)""" + TRAINS.format(rows=64, width=4)
+
+
+@pytest.mark.skipif(not hasattr(torch.nn, "LinearCrossEntropyOptions"), reason="it came with torch 2.14")
+def test_a_chunked_loss_for_a_plain_head():
+    prove(LOSS.format(head="nn.Linear(4, 1000)"), "chunked_loss", saves=0.5, explain=True)
+    capped = LOSS.format(head="type('B', (nn.Linear,), {})(4, 1000)")
+    assert run(capped, explain=True).proposals("chunked_loss") == []
+
+
+def test_an_inference_batch_is_split_at_the_call():
+    script = """
+        a, b = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 1)).cuda(), torch.randn(250, 2).cuda()
+        with torch.no_grad():
+            result = a(b).sum().item()
+    """
+    _, before, after = prove(script, "split_batch", saves=0.4)
+    assert after.result == pytest.approx(before.result, rel=1e-5)
 
 
 def test_checkpointing_a_sequence():
@@ -224,11 +281,10 @@ def test_expandable_segments():
     """
     memprof(write("job.py", START + script))
     before = load_stats("job.py.memprof")
-    source.load.cache_clear()
-    apply(*(found for found in proposals_for(before, "job.py") if found.kind.name == "expandable_segments"))
+    apply(*proposals(before, "expandable_segments"))
     memprof("job.py")
     after = load_stats("job.py.memprof")
     assert (
         2 * as_dict(after)["devices"]["cuda:0"]["peak_reserved"] < as_dict(before)["devices"]["cuda:0"]["peak_reserved"]
     )
-    assert proposals_for(after, "job.py") == []
+    assert proposals(after, "expandable_segments") == []

@@ -36,6 +36,6 @@ def test_a_profiled_program_imports_none_of_our_dependencies():
         with line_memprof.LineProfiler() as profiler:
             pass
         profiler.print_stats(sys.stderr), profiler.dump_stats("saved.memprof")
-        print(*{"filelock", "jinja2", "libcst", "msgspec", "psutil", "pygments"} & sys.modules.keys())
+        print(*set("filelock jinja2 libcst msgspec psutil pygments ruamel tomlkit".split()) & sys.modules.keys())
     """
     assert python(write("job.py", script)).stdout.split() == []

@@ -24,6 +24,7 @@ struct Totals {
 std::mutex lock;
 Totals totals;
 auto& names_run = *new std::set<std::string>;
+auto& writes = *new std::unordered_map<const void*, uint64_t>;  // by the address of a storage
 auto& host_copies = *new std::vector<std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, size_t>>;
 
 // For each matrix product, the place of its left factor among the arguments.
@@ -100,6 +101,10 @@ void count_work(const c10::FunctionSchema& schema, const Values& arguments, cons
   const std::string& name = schema.name();
   std::lock_guard guard(lock);
   if (!all_tensors(arguments, is_plain)) return void(names_run.insert(name));
+  for (const IValue& output : outputs)
+    for_each_tensor(output, [](const Tensor& tensor) {
+      if (is_device_memory(tensor)) ++writes[tensor.storage().data()];
+    });
   const bool is_copy = name == "aten::copy_";
   if (is_copy && arguments[0].toTensor().is_cpu() != arguments[1].toTensor().is_cpu())
     return count_transfer(arguments[0].toTensor(), arguments[1].toTensor(), arguments[2].toBool());
@@ -112,6 +117,13 @@ void count_work(const c10::FunctionSchema& schema, const Values& arguments, cons
   const double computing = products ? products / rate_of(schema, arguments) : 0;
   totals.operations += products ? products : is_copy ? 0 : sum_over(outputs, elements_of);
   totals.seconds += std::max({kSecondsToLaunch, computing, (read + written) / kDeviceBytesPerSecond});
+}
+
+// Unlike a tensor's version, this also counts writes that go through `.data`.
+EXPORT uint64_t line_memprof_writes_to(const void* storage) {
+  std::lock_guard guard(lock);
+  const auto found = writes.find(storage);
+  return found == writes.end() ? 0 : found->second;
 }
 
 // Gives the names of the operators that have run, separated by spaces. They last until this thread's next call.

@@ -100,7 +100,11 @@ class Trials:
 
     def effects(self, edits: Edits) -> list[str]:
         """What may change in the job's results."""
-        return results.effects(self.sorted(edits), self.outcome(NONE), self.outcome(edits))
+        # Some evidence shows only in the trial of an edit by itself.
+        singles = (frozenset([self.family_of(edit)]) for edit in self.sorted(edits) if not edit.kind.effect)
+        sets = [edits, *(single for single in singles if (single, False) in self.outcomes)]
+        found = (results.effects(self.sorted(one), self.outcome(NONE), self.outcome(one)) for one in sets)
+        return list(dict.fromkeys(effect for effects in found for effect in effects))
 
     def harm(self, edits: Edits) -> Harm:
         return max([Harm.SLIGHT if self.effects(edits) else Harm.NONE, *(edit.kind.harm for edit in edits)])

@@ -19,12 +19,11 @@ from line_memprof.data.calls import Site
 from line_memprof.sources.live import models
 from line_memprof.sources.live.call_sites import Callers, running_library_frame
 from line_memprof.sources.live.calls import CallLog
+from line_memprof.sources.live.state import State, changed_since, state_of
 
 # A first pass also fills caches, so it is the second that shows what changes in every pass.
 _PASSES_FOLLOWED = 2
 _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
-
-State = dict[tuple[int, str], tuple[str, object]]  # by a module's id and an attribute: its class, and the value's mark
 
 
 class _Running(NamedTuple):
@@ -66,7 +65,7 @@ class Passes:
         has_old_gradients = any(weight.is_leaf and weight.grad is not None for weight in weights)
         options = {"is_float32": is_float32, "has_old_gradients": has_old_gradients}
         self._log.note("forward", callers, options)
-        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, _state_of(model))]
+        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, state_of(model))]
         return True
 
     def saw_layer_call(self, layer: Any) -> bool:
@@ -76,7 +75,7 @@ class Passes:
             has_layers = bool(vars(layer).get(internals.MODULES_CHILDREN))
             frame = running_library_frame()
             callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
-            state = _state_of(layer) if callers.is_direct or models.switch_of(layer) else None
+            state = state_of(layer) if callers.is_direct or models.switch_of(layer) else None
             self._running.append(_Running(id(layer), callers, state))
         return self._layers_seen < _MOST_LAYERS
 
@@ -85,8 +84,7 @@ class Passes:
             return bool(self._running)
         _, callers, before = self._running.pop()
         if before is not None:
-            changed = {kind for key, (kind, mark) in _state_of(module).items() if before.get(key) != (kind, mark)}
-            self._changes_state[id(module)] = sorted(changed)
+            self._changes_state[id(module)] = changed_since(before, module)
         if callers.is_direct:
             self._note_blocks(module, callers)
         if not self._running:
@@ -111,17 +109,3 @@ class Passes:
             changes_state = self._changes_state.get(id(model), self._changes_state.get(id(outermost), []))
             options = models.options_of(model) | {"has_gradients": has_gradients, "changes_state": changes_state}
             self._log.note_latest("model", self._made_at.get(id(model), Callers()), (id(model), has_gradients), options)
-
-
-def _state_of(module: Any) -> State:
-    """Marks that change with the module's buffers and numbers. Reading them runs no operator."""
-    state: State = {}
-    for member in sys.modules["torch"].nn.Module.modules(module):
-        kind, attributes = type(member).__name__, vars(member)
-        for name, buffer in attributes.get(internals.MODULES_BUFFERS, {}).items():
-            if buffer is not None and not buffer.is_inference():  # those keep no count of their changes
-                state[id(member), name] = kind, (id(buffer), getattr(buffer, internals.TENSORS_VERSION))
-        state |= {
-            (id(member), name): (kind, repr(value)) for name, value in attributes.items() if type(value) in (int, float)
-        }
-    return state
