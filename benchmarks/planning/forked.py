@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import importlib
 import itertools
@@ -15,30 +14,19 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 _LIBRARIES = ("torch._dynamo", "transformers.modeling_utils", "transformers.trainer", "peft", "lightning")
 _OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in docs/dry-run.md
 _WITH_NCCL = 564 * 2**20
 
 
-class _WouldStartCuda(BaseException):
-    """No library catches it."""
-
-
 def import_libraries() -> None:
-    """CUDA must not start before a fork. bitsandbytes starts it as it loads, so what needs that is left to each run."""
+    """CUDA must not start before a fork, and bitsandbytes would start it by asking about the card as it loads."""
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    is_importing = True
-
-    def refuse(event: str, arguments: tuple[Any, ...]) -> None:
-        if is_importing and event == "import" and arguments[0].startswith("bitsandbytes"):
-            raise _WouldStartCuda
-
-    sys.addaudithook(refuse)
-    for name in _LIBRARIES:
-        with contextlib.suppress(_WouldStartCuda):
+    with mock.patch("torch.cuda.get_device_capability", lambda *_: (9, 0)):
+        for name in _LIBRARIES:
             importlib.import_module(name)
-    is_importing = False
     assert not sys.modules["torch"].cuda.is_initialized()
     gc.freeze()
 

@@ -1,8 +1,8 @@
 """Checks each edit that `memprof advise --all` offers for the jobs in remedy_jobs/: its peak, cost and results.
 
 python benchmarks/planning/remedies.py predict [CARD]   # no GPU: writes the advice to remedies.json
-python benchmarks/planning/remedies.py values           # on the CPU, where the jobs are small: compares their results
-python benchmarks/planning/remedies.py measure          # on an idle card of that kind: also peaks and times of a step
+python benchmarks/planning/remedies.py values [JOB...]  # on the CPU, where the jobs are small: compares their results
+python benchmarks/planning/remedies.py measure [JOB...] # on an idle card of that kind: also peaks and times of a step
 """
 
 from __future__ import annotations
@@ -67,7 +67,8 @@ def measure(name: str, folder: Path, advice: dict[str, Any], *, has_gpu: bool) -
     print(f"{name:18}{right} of {len(pairs)} pairs are in the right order\n" * bool(pairs), end="")
 
 
-def main(mode: str, card: str = "H100") -> None:
+def main(mode: str, *only: str) -> None:
+    card = only[0] if only else "H100"
     names = sorted(path.name for path in JOBS.glob("*.py"))
     if mode != "measure":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -81,7 +82,8 @@ def main(mode: str, card: str = "H100") -> None:
             return
         forked.import_libraries()
         for name, advice in json.loads(RESULTS.read_text()).items():
-            measure(name, folder, advice, has_gpu=mode == "measure")
+            if name in (only or names):
+                measure(name, folder, advice, has_gpu=mode == "measure")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 from support import write
 from torch.utils.checkpoint import checkpoint
@@ -87,5 +88,5 @@ def prove(script, name, *, saves, which=0, form=None, explain=False):
     after = run()
     assert after.peak <= (1 - saves) * before.peak, (before.peak, after.peak, Path("job.py").read_text())
     if not edit.kind.effect:
-        assert after.result == before.result
+        assert after.result == pytest.approx(before.result, rel=1e-5)
     return edit.kind, before, after

@@ -1,0 +1,3 @@
+# the large one
+depth: 12
+recompute: false
