@@ -25,7 +25,10 @@ def seconds_for(*arguments: str) -> float:
 def compare(name: str, dry_run: list[str], planning: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         usual = min(seconds_for("--dry-run", "--steps=3", "-o", str(Path(folder, "saved")), *dry_run) for _ in range(2))
-    print(f"{name:26}a dry run takes {usual:3.0f} s, and {planning[0]} {seconds_for(*planning) / usual:.1f}x that", flush=True)
+    print(
+        f"{name:26}a dry run takes {usual:3.0f} s, and {planning[0]} {seconds_for(*planning) / usual:.1f}x that",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _SECONDS_FOR_JANITOR, _POLL_SECONDS = 2, 0.01
 
 class Forker:
     def __init__(self, job: Job, home: Path, first: Path) -> None:
-        """`first` is the folder of the first trial. That and those of the later ones have to be inside `home`."""
+        """`first` is the folder of the first trial. Those of the later ones have to be inside `home`."""
         self.listing = first / "imports"
         self.listing.touch()
         self._home, self._written, self.machine = home, first / scratch.WRITTEN, job.machine

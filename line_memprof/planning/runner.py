@@ -77,7 +77,7 @@ class Runner:
         self._cleanup.close()
 
     def _run_first(self, job: Job, is_limited: bool) -> Outcome:
-        folder = self._cleanup.enter_context(trial.new_folder(self._home))
+        folder = self._cleanup.enter_context(trial.new_folder())
         if not self._expects_several:
             return self._run_anew(Trial(job, is_limited, folder))
         self._forker = Forker(job, self._home, folder)

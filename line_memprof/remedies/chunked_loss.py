@@ -42,10 +42,20 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     elif any(call.options.get(option) for call in trainers):
         yield Way("Lower the batch size per device.", finding_of(Logits))
     else:
-        propose = needing("liger-kernel", KIND, setting(KIND, trainers if models else [], **{option: True}))
+        propose = needing("liger-kernel", KIND, functools.partial(_switched_on, trainers if models else [], option))
         yield Way(
             f"Set {option}=True for a chunked loss, or lower the batch size per device.", finding_of(Logits), propose
         )
+
+
+def _kind_of_liger(editor: Editor) -> EditKind:
+    """A trial cannot tell whether None, in place of the logits, is only passed on or saved."""
+    is_asked = any(source.uses_attribute(source.module, "logits") for source in editor.options.sources)
+    return KIND.with_effect("the model returns no logits in training, and your code reads some") if is_asked else KIND
+
+
+def _switched_on(trainers: list[Call], option: str, editor: Editor) -> Iterator[Proposal]:
+    yield from setting(_kind_of_liger(editor), trainers, **{option: True})(editor)
 
 
 def _with_liger(models: list[Call], editor: Editor) -> Iterator[Proposal]:
@@ -53,7 +63,9 @@ def _with_liger(models: list[Call], editor: Editor) -> Iterator[Proposal]:
         if found := editor.assignment(model):
             source, statement, variable = found
             code = f"{_LIGER}.apply_liger_kernel_to_{model.options['model_type']}(model={variable})"
-            yield Edit(KIND, (Insert(source, statement, code), Import(source, _LIGER)), "Liger's fused loss")
+            yield Edit(
+                _kind_of_liger(editor), (Insert(source, statement, code), Import(source, _LIGER)), "Liger's fused loss"
+            )
 
 
 def _with_torchs_own(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:

@@ -45,11 +45,12 @@ def _propose(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator
     elif models and (factories := evidence.calls("llama_factory_model")):
         yield editor.set_options(KIND, (factories, {"flash_attn": "sdpa"}))
     elif models:
-        places = editor.options.wherever(["attn_implementation", "_attn_implementation"], "eager", "sdpa")
-        places += [
-            SetKeyword(*call, "attn_implementation", '"sdpa"') for call in map(editor.loading_call, models) if call
-        ]
-        yield editor.in_turn(KIND, option, [places], _none_is_eager)
+        name, loads = "attn_implementation", list(filter(None, map(editor.loading_call, models)))
+        given = filter(None, (source.argument(call, name) for source, call in loads))
+        places = [change for value in given for change in editor.options.behind(value, "eager", "sdpa")]
+        places += editor.options.wherever([name, f"_{name}"], "eager", "sdpa")
+        places += [SetKeyword(*call, name, '"sdpa"') for call in loads]
+        yield editor.in_turn(KIND, option, [list(dict.fromkeys(places))], _none_is_eager)
 
 
 def _none_is_eager(calls: list[Call]) -> bool:

@@ -13,7 +13,8 @@ from support import memprof, write
 
 from line_memprof import load_stats
 from line_memprof.data.secrets import HIDDEN, Hider
-from line_memprof.editing import patch, source
+from line_memprof.editing.constant import Constant
+from line_memprof.editing.patch import Patched
 
 SECRET_SOURCE = [
     'API_KEY = "SEKRET"',
@@ -122,7 +123,7 @@ def test_the_log_of_a_failed_trial_has_none(folder):
 def test_a_patch_leaves_out_a_secret_nearby_and_still_applies(folder):
     before = b'TOKEN = "SEKRET"\nfirst = 1\nbatch = 8\nlast = 2\n'
     Path("job.py").write_bytes(before)
-    shown = patch.unified({source.Source("job.py"): before.replace(b"8", b"4")}, hides_secrets=True)
+    shown = Patched(Constant("job.py", "batch").set_to(4)).diff(hides_secrets=True)
     subprocess.run(["git", "apply"], input=shown, check=True)
     assert b"SEKRET" not in shown and b"batch = 4" in Path("job.py").read_bytes()
 

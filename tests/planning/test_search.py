@@ -118,8 +118,8 @@ def test_a_constant_is_replaced_and_nothing_else_is(tmp_path, encoding):
     (path := tmp_path / "job.py").write_bytes(saved("2 * 4", "512"))
     constant = Constant(str(path), "N")
     assert constant.usual == 512 and list(Patched(constant.set_to(7)).contents.values()) == [saved(7, 7)]
-    with pytest.raises(MemprofError, match="assigns no M"):
-        Constant(str(path), "M")
+    with pytest.raises(MemprofError, match="assigns no NS"):
+        Constant(str(path), "NS")
 
 
 def test_a_real_card_is_given_the_nearest_options():

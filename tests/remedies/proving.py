@@ -87,6 +87,6 @@ def prove(script, name, *, saves, which=0, form=None, explain=False):
     apply(edit if form is None else edit.forms[form])
     after = run()
     assert after.peak <= (1 - saves) * before.peak, (before.peak, after.peak, Path("job.py").read_text())
-    if not edit.kind.effect:
+    if before.result is not None and not edit.kind.effect:
         assert after.result == pytest.approx(before.result, rel=1e-5)
     return edit.kind, before, after

@@ -157,7 +157,8 @@ def test_bucket_views():
 
 BLOCKS = """
         import random
-        SEEN = []
+        SEEN, COUNTS = [], type("C", (), {{}})()
+        COUNTS.calls = 0
         def hooked(layer):
             layer.register_forward_hook(lambda *_: None)
             return layer
@@ -195,6 +196,7 @@ BLOCKS = """
         ("nn.Identity()", "self.table.data.add_(1)", "A" if dry_run.is_active() else None),
         ("nn.Identity()", "vars(self).setdefault('seen', []).append(1)", "A"),
         ("nn.Identity()", "SEEN.append(1)", "SEEN"),
+        ("nn.Identity()", "COUNTS.calls += 1", "COUNTS"),
         ("nn.Identity()", "random.random()", "Python's random generator"),
         ("hooked(nn.Identity())", "pass", "a forward hook"),
     ],

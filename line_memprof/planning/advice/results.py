@@ -11,6 +11,7 @@ from line_memprof.editing.edits import Edit
 from line_memprof.planning.outcome import Outcome
 
 _SAME_WORK = 0.98
+_NOTABLE_BYTES = 2**20
 
 
 def why_unusable(edits: Collection[Edit], baseline: Outcome, edited: Outcome) -> str | None:
@@ -40,9 +41,12 @@ def effects(edits: Collection[Edit], baseline: Outcome, edited: Outcome) -> list
     before, after = baseline.work, edited.work
     if found or before is None or after is None:
         return found
-    is_comparable = before["step"] or baseline.skipped_passes == edited.skipped_passes
-    if is_comparable and before["random_numbers"] != after["random_numbers"]:
+    is_same_course = baseline.skipped_passes == edited.skipped_passes
+    if (before["step"] or is_same_course) and before["random_numbers"] != after["random_numbers"]:
         found.append("it draws other random numbers, as for dropout")
+    reads_less = before["whole"]["to_host"] - after["whole"]["to_host"] > _NOTABLE_BYTES
+    if is_same_course and reads_less and any(kind.drops_values and not kind.keeps_operators for kind in kinds):
+        found.append("the job then saves or reads less of what it computes")
     if kinds and all(kind.keeps_operators for kind in kinds):
         if others := sorted(set(after["operators"]) - set(before["operators"])):
             found.append(f"torch then takes another path, through {max(others, key=len)}")

@@ -76,7 +76,8 @@ def options_of(model: Any) -> Options:
             "model_type": model.config.model_type,
             "may_use_sdpa": model.config._attn_implementation == "eager" and bool(model._supports_sdpa),
             "returns_maps": bool(getattr(model.config, "output_attentions", False)),
-            "predicts_tokens": "GenerationMixin" in (kind.__name__ for kind in type(model).__mro__),
+            "predicts_tokens": "GenerationMixin" in (kind.__name__ for kind in type(model).__mro__)
+            and not model.config.is_encoder_decoder,
             "is_quantized": bool(vars(model).get("is_quantized")),
             "layers_to_choose_from": sum(isinstance(member, layer) for member in members) * can_skip_layers,
         }

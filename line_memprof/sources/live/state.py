@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
+import inspect
 import sys
+import types
 from typing import Any
 
 from line_memprof import dry_run, internals, origins
@@ -13,6 +17,8 @@ from line_memprof.sources.live.storages import storage_of
 State = dict[tuple[int, str], tuple[str, object]]  # by an owner's id and a name: the owner in words, and a mark
 
 _COLLECTIONS = list, dict, set, collections.deque, collections.defaultdict, collections.Counter
+_DEEPEST, _LONGEST_READ = 2, 64
+_is_users = functools.lru_cache(maxsize=4096)(origins.is_users)
 
 
 def changed_since(before: State, module: Any) -> list[str]:
@@ -32,16 +38,11 @@ def state_of(module: Any) -> State:
     state: State = {}
     for member in sys.modules["torch"].nn.Module.modules(module):
         attributes = vars(member)
-        forward: Any = getattr(type(member), "forward", None)
-        values = (
-            attributes
-            | attributes.get(internals.MODULES_BUFFERS, {})
-            | attributes.get(internals.MODULES_PARAMETERS, {})
-        )
-        state |= {(id(member), name): (type(member).__name__, _mark_of(value)) for name, value in values.items()}
-        if code := _users_code(forward):
-            names = (name for name in code.co_names if name in getattr(forward, "__globals__", ()))
-            state |= {(0, name): (name, _mark_of(forward.__globals__[name])) for name in names}
+        tables = (attributes.get(name, {}) for name in (internals.MODULES_BUFFERS, internals.MODULES_PARAMETERS))
+        for name, value in collections.ChainMap(attributes, *tables).items():
+            state[id(member), name] = type(member).__name__, _mark_of(value)
+        for name, value in _variables_used_by(getattr(type(member), "forward", None)).items():
+            state[0, name] = name, _mark_of(value)
     # torch puts its own generators back before it runs a block again, and knows of no others.
     if random := sys.modules.get("random"):
         state[1, "random"] = "Python's random generator", hash(random.getstate())
@@ -52,19 +53,40 @@ def state_of(module: Any) -> State:
 
 def _users_code(function: Any) -> Any:
     code = getattr(getattr(function, "func", function), "__code__", None)  # it may be a functools.partial
-    return code if code and origins.is_users(code.co_filename) else None
+    return code if code and _is_users(code.co_filename) else None
 
 
-def _mark_of(value: Any) -> object:
+def _variables_used_by(function: Any) -> dict[str, Any]:
+    """Its globals and its closure's, if it is the user's."""
+    if not (inspect.isfunction(function) and (code := _users_code(function))):
+        return {}
+    variables = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _is_record(kind: type) -> bool:
+    """A plain object of the user's, in which a block may keep counts or averages."""
+    if kind is types.SimpleNamespace:
+        return True
+    file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+    is_users = kind.__module__ == "__main__" or bool(file and _is_users(file))
+    return is_users and not issubclass(kind, sys.modules["torch"].nn.Module | type)
+
+
+def _mark_of(value: Any, depth: int = 0) -> object:
     """It changes when the value does."""
     torch, kind = sys.modules["torch"], type(value)
     if kind in (int, float):
         return repr(value)
-    if kind in _COLLECTIONS:
-        numbers = (
-            (part for part in list(value.values()) if type(part) in (int, float)) if isinstance(value, dict) else ()
-        )
-        return len(value), repr(sum(numbers))
+    if kind in _COLLECTIONS or _is_record(kind):
+        whole = value if kind in _COLLECTIONS else vars(value) if kind.__dictoffset__ else ()
+        if len(whole) > _LONGEST_READ:
+            return len(whole)
+        parts = list(whole.values() if isinstance(whole, dict) else whole)
+        return len(parts), [_mark_of(part, depth + 1) for part in parts if depth < _DEEPEST]
     if kind not in (torch.Tensor, torch.nn.Parameter) or value.is_inference():  # those keep no count of their changes
         return None
     storage = storage_of(value) if dry_run.is_active() else None
