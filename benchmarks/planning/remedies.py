@@ -1,8 +1,8 @@
 """Checks each edit that `memprof advise --all` offers for the jobs in remedy_jobs/: its peak, cost and results.
 
-python benchmarks/planning/remedies.py predict [CARD]   # no GPU: writes the advice to remedies.json
+python benchmarks/planning/remedies.py predict [JOB...] # no GPU: writes the advice to remedies.json
 python benchmarks/planning/remedies.py values [JOB...]  # on the CPU, where the jobs are small: compares their results
-python benchmarks/planning/remedies.py measure [JOB...] # on an idle card of that kind: also peaks and times of a step
+python benchmarks/planning/remedies.py measure [JOB...] # on an idle H100: also peaks and times of a step
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ def prepare(folder: Path, *, is_small: bool) -> None:
     lora_1_5b.write_model(folder / "model", sizes, has_values=True)
 
 
-def predict(name: str, folder: Path, card: str) -> dict[str, Any]:
-    command = [sys.executable, "-m", "line_memprof", "advise", "--all", "--format=json", f"--gpu={card}", name]
+def predict(name: str, folder: Path) -> dict[str, Any]:
+    command = [sys.executable, "-m", "line_memprof", "advise", "--all", "--format=json", "--gpu=H100", name]
     return json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -68,8 +68,8 @@ def measure(name: str, folder: Path, advice: dict[str, Any], *, has_gpu: bool) -
 
 
 def main(mode: str, *only: str) -> None:
-    card = only[0] if only else "H100"
-    names = sorted(path.name for path in JOBS.glob("*.py"))
+    names = only or sorted(path.name for path in JOBS.glob("*.py"))
+    saved = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     if mode != "measure":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory() as temporary:
@@ -77,13 +77,12 @@ def main(mode: str, *only: str) -> None:
         forked.call(prepare, folder, is_small=mode == "values")
         if mode == "predict":
             with ThreadPoolExecutor(max(len(os.sched_getaffinity(0)) // 3, 1)) as pool:
-                advice = dict(zip(names, pool.map(lambda name: predict(name, folder, card), names), strict=True))
-            RESULTS.write_text(json.dumps(advice, indent=1) + "\n")
+                saved |= zip(names, pool.map(lambda name: predict(name, folder), names), strict=True)
+            RESULTS.write_text(json.dumps(saved, indent=1) + "\n")
             return
         forked.import_libraries()
-        for name, advice in json.loads(RESULTS.read_text()).items():
-            if name in (only or names):
-                measure(name, folder, advice, has_gpu=mode == "measure")
+        for name in names:
+            measure(name, folder, saved[name], has_gpu=mode == "measure")
 
 
 if __name__ == "__main__":

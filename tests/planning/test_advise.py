@@ -172,7 +172,16 @@ def test_an_interrupt_gives_the_best_plan_so_far(folder):
         third = torch.empty(2**28, device="cuda")
         time.sleep(0 if "second" in dir() else 600)
     """
-    command = [sys.executable, "-m", "line_memprof", "advise", "--format=json", "--patch=plan", write("job.py", script)]
+    command = [
+        sys.executable,
+        "-m",
+        "line_memprof",
+        "advise",
+        "--format=json",
+        "--patch=plan",
+        "--gpu-memory=1GB",
+        write("job.py", script),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "+del first" in line)
         process.send_signal(signal.SIGINT)
@@ -193,7 +202,7 @@ def test_trials_are_not_forked_where_that_would_change_the_job(folder):
     (folder / "site-packages").mkdir()
     write("site-packages/sized.py", "import builtins\nSIZE = getattr(builtins, 'SIZE', 2**20)")
     path = os.pathsep.join([os.environ["PYTHONPATH"], str(folder / "site-packages")])
-    assert advice_on(write("job.py", script), env={"PYTHONPATH": path})["plan"]["peak"] == 2**28
+    assert advice_on("--gpu-memory=800MB", write("job.py", script), env={"PYTHONPATH": path})["plan"]["peak"] == 2**28
 
 
 def test_a_command_of_an_environment_without_us_is_refused(folder):

@@ -68,9 +68,11 @@ def test_accelerate_shards_a_job_of_two_ranks():
 
 
 @pytest.mark.parametrize(
-    "script",
+    ("machine", "script"),
     [
-        """
+        (
+            "--gpu-count 2",
+            """
         import lightning, torch
         class Model(lightning.LightningModule):
             def __init__(self):
@@ -80,9 +82,12 @@ def test_accelerate_shards_a_job_of_two_ranks():
                 return self.layers(batch).sum()
             def configure_optimizers(self):
                 return torch.optim.Adam(self.parameters(), fused=True)
-        lightning.Trainer(devices=4, max_steps=3).fit(Model(), torch.utils.data.DataLoader(torch.ones(64, 4096)))
+        lightning.Trainer(devices=2, max_steps=3).fit(Model(), torch.utils.data.DataLoader(torch.ones(64, 4096)))
         """,
-        """
+        ),
+        (
+            "--world-size 4",
+            """
         import torch, transformers as hf
         sizes = dict(vocab_size=64, hidden_size=2048, intermediate_size=8192, num_hidden_layers=4)
         with torch.device("cuda"):
@@ -90,8 +95,9 @@ def test_accelerate_shards_a_job_of_two_ranks():
         arguments = hf.TrainingArguments("out", per_device_train_batch_size=1, max_steps=3, save_strategy="no")
         hf.Trainer(model, arguments, train_dataset=[{"input_ids": [1] * 8, "labels": [1] * 8}] * 64).train()
         """,
+        ),
     ],
     ids=["lightning", "trainer"],
 )
-def test_a_frameworks_own_switch_for_fsdp(script):
-    assert "fsdp" in plan_for(f"--gpu-memory 5.5GB --world-size 4 {write('job.py', script)}")["names"]
+def test_a_frameworks_own_switch_for_fsdp(machine, script):
+    assert "fsdp" in plan_for(f"--gpu-memory 5.5GB {machine} {write('job.py', script)}")["names"]

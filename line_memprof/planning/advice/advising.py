@@ -93,7 +93,7 @@ def _search(
         waiting[:] = [edit for edit in waiting if edit not in edits]
         return [proposal for proposal in settled if isinstance(proposal, Edit) and not proposal.kind.is_for_reserve]
 
-    is_short_of_room = has_card and not trials.fits(NONE)
+    is_short_of_room = has_card and not trials.are_enough(NONE)
     if not tries_all:
         waiting[:] = [edit for edit in waiting if _can_matter(trials, edit, is_short_of_room)]
     if tries_all or not is_short_of_room:

@@ -36,10 +36,10 @@ def cheapest_that_fits(trials: Trials, edits: list[Edit], for_reserve: list[Edit
     prices = {edit: trials.price(frozenset([edit])) for edit in edits}
 
     def fitted(chosen: Edits) -> Edits | None:
-        if trials.fits(chosen):
+        if trials.are_enough(chosen):
             return chosen
         if trials.works(chosen) and trials.outcome(chosen).peak <= trials.outcome(chosen).room_on(trials.job.card):
-            return next((chosen | {edit} for edit in for_reserve if trials.fits(chosen | {edit})), None)
+            return next((chosen | {edit} for edit in for_reserve if trials.are_enough(chosen | {edit})), None)
         return None
 
     if (unedited := fitted(NONE)) is not None:
@@ -47,14 +47,14 @@ def cheapest_that_fits(trials: Trials, edits: list[Edit], for_reserve: list[Edit
     for price in sorted(set(prices.values())):
         allowed = [edit for edit in edits if prices[edit] <= price]
         alone = [frozenset([edit]) for edit in allowed if prices[edit] == price and saves(trials, frozenset([edit]))]
-        single = next(filter(trials.fits, sorted(alone, key=lambda one: trials.outcome(one).peak_reserved)), None)
+        single = next(filter(trials.are_enough, sorted(alone, key=lambda one: trials.outcome(one).peak_reserved)), None)
         if single:
             return _cheapened(trials, single, [edit for edit in allowed if prices[edit] < price])
         is_last_of_its_harm = not any(other[0] == price[0] and other > price for other in prices.values())
         if is_last_of_its_harm or _may_fit_together(trials, allowed):
             whole = _working_together(trials, allowed)
             if found := fitted(whole) or fitted(strengths.strengthened(trials, whole)):
-                return strengths.softened(trials, _pruned(trials, found, trials.fits))
+                return strengths.softened(trials, _pruned(trials, found, trials.are_enough))
     return None
 
 
@@ -74,7 +74,7 @@ def _cheapened(trials: Trials, single: Edits, cheaper: list[Edit]) -> Edits:
     if not (helpers and edit.forms and trials.price(alone)[1]):
         return alone
     helped = _working_together(trials, [*helpers, edit])
-    return min(alone, strengths.softened(trials, helped), key=trials.price) if trials.fits(helped) else alone
+    return min(alone, strengths.softened(trials, helped), key=trials.price) if trials.are_enough(helped) else alone
 
 
 def _may_fit_together(trials: Trials, edits: list[Edit]) -> bool:

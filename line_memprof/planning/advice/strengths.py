@@ -23,7 +23,7 @@ def strengthened(trials: Trials, edits: Edits) -> Edits:
     """Until they fit, or are all at their strongest. The least harmful goes first."""
     for edit in sorted(trials.sorted(edits), key=lambda edit: edit.kind.harm):
         others = edits - {edit}
-        while strongest(trials, edit) is not edit and trials.works(edits) and not trials.fits(edits):
+        while strongest(trials, edit) is not edit and trials.works(edits) and not trials.are_enough(edits):
             now, room = trials.outcome(edits).peak, _room(trials, edits) / _ROOM_FOR_CACHE
             needed = _strength_for(room, (0, trials.outcome(others).peak), (edit.strength, now))
             stronger = [form for form in trials.family_of(edit).forms if form.strength > edit.strength]

@@ -91,6 +91,10 @@ class Trials:
             self.job.card, self.outcome(edits), lambda: self.outcome(edits, is_limited=True)
         )
 
+    def are_enough(self, edits: Edits) -> bool:
+        """With them the job fits, and by more than the dry run's known errors."""
+        return self.fits(edits) and not self.outcome(edits).may_fail_on(self.job.card)
+
     def is_known_to_fit(self, edits: Edits) -> bool | None:
         """None if that would take another trial, and the search has been interrupted."""
         try:
