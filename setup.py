@@ -7,7 +7,7 @@ import sysconfig
 from glob import glob
 
 from Cython.Build import cythonize
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 
 if sys.platform != "linux" or sys.implementation.name != "cpython":
     sys.exit("line_memprof runs on CPython for Linux only. On Windows, install it inside WSL 2.")
@@ -36,4 +36,25 @@ signals = Extension(
     include_dirs=["csrc"],
     libraries=["rt", "pthread"],
 )
-setup(ext_modules=cythonize([tracer, signals], build_dir="build/cython"))
+
+
+class InstallStartupFile(Distribution().get_command_class("install_data")):
+    """Python reads a .pth file only from the folder that holds the packages."""
+
+    def finalize_options(self):
+        self.set_undefined_options("install", ("install_lib", "install_dir"))
+        super().finalize_options()
+
+
+class WithEditableData(Distribution):
+    def has_data(self):
+        """An editable install asks by this name, and otherwise leaves the file out."""
+        return True
+
+
+setup(
+    ext_modules=cythonize([tracer, signals], build_dir="build/cython"),
+    data_files=[("", ["line_memprof_record.pth"])],
+    cmdclass={"install_data": InstallStartupFile},
+    distclass=WithEditableData,
+)

@@ -6,6 +6,7 @@ import os
 from collections.abc import MutableMapping
 
 RUN_VARIABLE = "LINE_MEMPROF_RUN"
+RECORD_VARIABLE = "LINE_MEMPROF_RECORD"
 
 
 def reach_children(environment: MutableMapping[str, str]) -> None:

@@ -82,6 +82,7 @@ ALTERATIONS = [
     Alteration("register_optimizer_step_post_hook", "line_memprof/session/steps.py"),
     Alteration("post_run_cell", "line_memprof/magic.py"),
     Alteration("input_transformers_post", "line_memprof/magic.py"),
+    Alteration("LINE_MEMPROF_RECORD", "line_memprof_record.pth"),
     # In a trial of `fit` or `advise`
     Alteration("runpy.compile", "line_memprof/abridging/instrumenting.py"),
     Alteration("__line_memprof_hooks__", "line_memprof/abridging/instrumenting.py"),

@@ -1,12 +1,14 @@
-"""Gets line_memprof into child processes, through the `sitecustomize` in this folder."""
+"""Gets line_memprof into child processes, through the `sitecustomize` in this folder, and into recorded ones."""
 
 from __future__ import annotations
 
 import os
 import sys
+from types import ModuleType
 
 from line_memprof import origins
-from line_memprof.inheritance import RUN_VARIABLE
+from line_memprof.import_hook import when_imported
+from line_memprof.inheritance import RECORD_VARIABLE, RUN_VARIABLE
 
 
 def start() -> None:
@@ -30,6 +32,20 @@ def start_session() -> None:
     from line_memprof.session.session import Session
 
     Session.from_environment(profile)
+
+
+def record_once_torch_loads() -> None:
+    """line_memprof_record.pth calls it. Most of an environment's processes never load torch, and are left alone."""
+    folder = os.path.abspath(os.path.expanduser(os.environ[RECORD_VARIABLE]))
+    os.environ[RECORD_VARIABLE] = folder  # a child may start in another folder
+
+    def record(torch: ModuleType) -> None:
+        if torch.version.cuda is not None and RUN_VARIABLE not in os.environ:  # else `memprof` profiles it already
+            from line_memprof.session import recorder
+
+            recorder.start(folder)
+
+    when_imported("torch", record)
 
 
 def _interpreter_options() -> list[str]:

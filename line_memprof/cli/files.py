@@ -13,8 +13,17 @@ from typing import IO
 
 from line_memprof.api.results import load_stats
 from line_memprof.atomic import write_atomically
+from line_memprof.data import records
 from line_memprof.data.profile import ProfileData
 from line_memprof.errors import MemprofError
+
+
+def profiles_at(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    if not (os.access(path, os.R_OK) and (found := records.profiles_in(path))):
+        raise MemprofError(f"{path} is a folder with no profile that can be read. Give a file saved by `memprof`.")
+    return found
 
 
 def read_profile(path: str) -> ProfileData:

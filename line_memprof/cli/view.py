@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from line_memprof.cli.arguments import Parser, comma_separated, explained, positive
-from line_memprof.cli.files import read_profile, report_stream
+from line_memprof.cli.files import profiles_at, read_profile, report_stream
 from line_memprof.cli.formats import add_format_options, chosen_format
 from line_memprof.data.profile import ProfileData
 from line_memprof.errors import MemprofError, did_you_mean, say
@@ -20,7 +20,7 @@ def _parser() -> Parser:
     fields = ", ".join(columns.TITLES)
     parser = Parser("memprof view", "Show saved profiles. Several are shown side by side, never summed.")
     add = parser.add_argument
-    add("profiles", nargs="+", metavar="FILE")
+    add("profiles", nargs="+", metavar="FILE", help="or a folder of them")
     add_format_options(parser, "text", "json", "csv", "html")
     add(
         "--sort",
@@ -60,6 +60,7 @@ def _fields(names: str) -> list[str]:
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_intermixed_args(argv)
     form = chosen_format(arguments)
+    arguments.profiles = [path for given in arguments.profiles for path in profiles_at(given)]
     whole = {path: read_profile(path) for path in arguments.profiles}
     profiles = {path: narrowed(profile, arguments.file, arguments.function) for path, profile in whole.items()}
     if (patterns := arguments.function + arguments.file) and not any(

@@ -26,7 +26,12 @@ _SECONDS_FOR_A_FILE = 15
 def _parser() -> Parser:
     parser = Parser("memprof watch", "Follow a running job: what is live, what grows, and when the card will be full.")
     add = parser.add_argument
-    add("paths", nargs="+", metavar="FILE", help="the job's output, such as train.py.memprof, or one rank's")
+    add(
+        "paths",
+        nargs="+",
+        metavar="FILE",
+        help="the job's output, such as train.py.memprof, one rank's, or a recorder's folder",
+    )
     add("--once", action="store_true", help="ask for one save, show it, and leave")
     add(
         "-i",
@@ -41,7 +46,7 @@ def _parser() -> Parser:
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_intermixed_args(argv)
     for path in arguments.paths:
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
             raise MemprofError(f"No job can save to {path}. Give its output, such as train.py.memprof.")
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the request file is removed
         signal.signal(number, signal.default_int_handler)

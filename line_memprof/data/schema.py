@@ -258,6 +258,7 @@ class IdleCard(CardDetails):
 
 class _RunDetail(TypedDict, total=False):
     hostname: str
+    first_failure: str  # when memory first ran out, in a recorded process. It is in the form of `started`
     interval: float  # the seconds between its saves
     idle_cards: dict[str, IdleCard]  # by device
     is_program: bool  # `command` would run it again, which it would not for a notebook

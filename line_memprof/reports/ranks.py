@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from line_memprof.data import records
 from line_memprof.data.places import LineKey, clipped, line_key, short_path, short_place
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Line, WordedFinding
@@ -32,7 +33,10 @@ def labels(paths: list[str]) -> dict[str, str]:
         re.findall(r"\.((?:rank|pid)\d+(?:\.(?:pid|requeue|restart)\d+)*)\b", os.path.basename(path))
         for path in ordered
     ]
-    names = [tag[-1] if tag else short_path(path) for tag, path in zip(tags, ordered, strict=True)]
+    names = [
+        records.process_named_by(path) or (tag[-1] if tag else short_path(path))
+        for tag, path in zip(tags, ordered, strict=True)
+    ]
     return dict(zip(ordered, names if len(set(names)) == len(names) else map(short_path, ordered), strict=True))
 
 
@@ -87,10 +91,17 @@ def write_overview(profiles: Profiles, terminal: Terminal) -> None:
         terminal.line(Styled(note, "yellow"))
     if _are_one_job(names):
         cards.write({name: profiles[path] for path, name in names.items() if path not in earlier}, terminal)
-    path, profile = worst(profiles)
+    runs = {path: one.document["run"] for path, one in profiles.items() if "run" in one.document}
+    failures = {path: run["first_failure"] for path, run in runs.items() if "first_failure" in run}
+    # One that caught its errors and went on to its end did not bring the job down.
+    fatal = [path for path in failures if any(error["fatal"] for error in profiles[path].document["ooms"])]
     terminal.line()
-    terminal.line(Styled(f"Worst of {len(profiles)}: {names[path]} ({short_path(path)})", "bold"))
-    summary.write(profile, terminal, rows=15, with_verdict=False)
+    if path := min(fatal or failures, key=lambda path: failures[path], default=""):
+        heading = f"First of {len(fatal or failures)} to run out of memory, at {failures[path]}"
+    else:
+        heading, path = f"Worst of {len(profiles)}", worst(profiles)[0]
+    terminal.line(Styled(f"{heading}: {names[path]} ({short_path(path)})", "bold"))
+    summary.write(profiles[path], terminal, rows=15, with_verdict=False)
     _write_others_mistakes(profiles, names, path, terminal)
 
 

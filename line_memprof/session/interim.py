@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import sys
@@ -24,6 +25,13 @@ class InterimSaves:
 
     def start_at_intervals(self, seconds: float) -> None:
         _signals.start_thread(functools.partial(self._repeat, functools.partial(_signals.sleep, seconds)))
+
+    def start_slowing(self, first: float, longest: float) -> None:
+        """Each wait, in seconds, is twice the one before."""
+        waits = itertools.accumulate(
+            itertools.repeat(2), lambda wait, factor: min(wait * factor, longest), initial=first
+        )
+        _signals.start_thread(functools.partial(self._repeat, lambda: _signals.sleep(next(waits))))
 
     def start_on_request(self, output: str) -> None:
         """The wait is native, so a program that nobody asks never has to share the GIL."""

@@ -12,9 +12,18 @@ from line_memprof.dry_run import PEERS_VARIABLE
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_RANKS_WITH_NO_SIZE = ("PALS_RANKID", "PMIX_RANK")
+_LOCAL_RANKS = {
+    "LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+}
 _RESTART_COUNTS = ("SLURM_RESTART_COUNT", "TORCHELASTIC_RESTART_COUNT")
 
 Variables = dict[str, str]
@@ -23,7 +32,7 @@ Variables = dict[str, str]
 def variables() -> Variables:
     if PEERS_VARIABLE in os.environ:  # this process is the whole job
         return {}
-    names = ["LOCAL_RANK", *(name for launcher in _LAUNCHERS for name in launcher)]
+    names = ["LOCAL_RANK", *_RANKS_WITH_NO_SIZE, *(name for launcher in _LAUNCHERS for name in launcher)]
     return {name: os.environ[name] for name in names if os.environ.get(name, "").isdecimal()}
 
 
@@ -35,13 +44,20 @@ def launcher_rank(inherited: Variables | None = None) -> str | None:
         is_new = any(own.get(name) != inherited.get(name) for name in (rank, size, *["LOCAL_RANK"] * (rank == "RANK")))
         if rank in own and is_new and (rank == "RANK" or int(own.get(size, 1)) > 1):
             sizes[rank] = int(own[size]) if size in own else math.inf
+    is_alone = any(own.get(size) == "1" for _, size in _LAUNCHERS[1:-1])
+    unsized = [
+        rank for rank in _RANKS_WITH_NO_SIZE if rank in own and own[rank] != inherited.get(rank) and not is_alone
+    ]
+    # These run inside Slurm, and outside the others. Slurm also sets PMIX_RANK itself, to its own number.
+    if unsized and sizes.keys() <= {"SLURM_PROCID"} and (sizes or own[unsized[0]] != own.get("SLURM_PROCID")):
+        return own[unsized[0]]
     # Under `srun` around `mpirun`, a node's ranks share one Slurm number. The launcher with the most tells them apart.
     return own[max(sizes, key=lambda rank: sizes[rank])] if sizes else None
 
 
 def is_launchers_child() -> bool:
     """RANK alone does not say so: a cluster may set it for a whole shell."""
-    has_local_rank = not {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}.isdisjoint(os.environ)
+    has_local_rank = not _LOCAL_RANKS.isdisjoint(os.environ)
     return launcher_rank() is not None and (has_local_rank or int(variables().get("SLURM_STEP_NUM_TASKS", 1)) > 1)
 
 

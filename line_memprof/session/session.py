@@ -65,7 +65,7 @@ class Session:
         self._endings = Endings(self._finish_abruptly, self.note_ending)
         self._interim = InterimSaves(self._save_while_running)
 
-        os.environ[RUN_VARIABLE] = dataclasses.replace(settings, parents_launch=ranks.variables()).to_json()
+        self._reach_children()
         if settings.builtin:
             builtins.profile = marker  # type: ignore[attr-defined]
         for region in settings.regions:
@@ -103,6 +103,9 @@ class Session:
         is_child = multiprocessing is not None and multiprocessing.current_process().name != "MainProcess"
         output = default_output(spec.name.removesuffix(".__main__") if spec else script)
         return cls(Settings(output), marker, is_child=is_child)
+
+    def _reach_children(self) -> None:
+        os.environ[RUN_VARIABLE] = dataclasses.replace(self.settings, parents_launch=ranks.variables()).to_json()
 
     @property
     def output(self) -> str:

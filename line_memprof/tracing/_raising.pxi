@@ -6,11 +6,19 @@ cdef extern from "Python.h":
         initproc tp_init
 
 cdef initproc initialize_error = NULL
+cdef list failure_listeners = []
 
 
 cdef int confirm_and_initialize(PyObject* error, PyObject* arguments, PyObject* keywords) except -1:
-    recorder.confirm_failure()
+    if recorder.confirm_failure():
+        for tracer, listener in failure_listeners:
+            call_python(tracer, listener, None)
     return initialize_error(error, arguments, keywords)
+
+
+def listen_for_failures(Tracer tracer, listener):
+    """It is called as the error is made, before the program can catch it."""
+    failure_listeners.append((tracer, listener))
 
 
 def watch_errors_of(type kind):

@@ -7,16 +7,20 @@ import os
 from pathlib import Path
 
 from line_memprof.api.results import load_stats
+from line_memprof.data import records
 from line_memprof.errors import MemprofError
 from line_memprof.session import outputs
 from line_memprof.watching.process import Process
 
 
 class WatchedJob:
-    """`paths` are single processes' files, or a job's output, which stands for all its processes."""
+    """`paths` are processes' files, or a job's output or a recorder's folder, which stand for all its processes."""
 
     def __init__(self, paths: list[str]) -> None:
-        self._paths = [os.path.abspath(path) for path in paths]
+        self._folders = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
+        self._paths = [
+            os.path.abspath(os.path.join(path, records.JOB) if os.path.isdir(path) else path) for path in paths
+        ]
         self._stamps: dict[str, tuple[int, int, int]] = {}
         self._known: dict[str, Process] = {}
         self._leftovers: set[str] = set()  # files that have not changed since the first look
@@ -40,6 +44,7 @@ class WatchedJob:
         for process in self._known.values():
             process.look_for_process()
         paths = {one for path in self._paths for one in (path, *outputs.siblings(path)) if os.path.exists(one)}
+        paths |= {path for folder in self._folders if os.path.isdir(folder) for path in records.profiles_in(folder)}
         saved = {path for path in paths if self._read_if_changed(path)}
         self._known = {path: process for path, process in self._known.items() if path in paths} or self._known
         self._leftovers = self._leftovers - saved if self._has_looked else saved

@@ -79,6 +79,7 @@ def test_an_installed_wheel_built_from_the_sdist(folder, request):
     (wheel,) = folder.glob("dist/*.whl")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", "site", wheel)
     shutil.rmtree("checkout")
+    assert (folder / "site/line_memprof_record.pth").exists()
 
     write("job.py", "from blocks import *\nimport line_memprof\nprint(line_memprof.__file__)\nkept = block(2)\n")
     paths = os.pathsep.join([str(folder / "site"), sysconfig.get_path("purelib")])

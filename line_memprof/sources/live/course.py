@@ -26,6 +26,7 @@ class Course:
         self.notices: list[str] = []
         self.fatal_failure: int | None = None  # its number in the ledger; 0 if it left no event
         # A session sets these.
+        self.first_failure: float | None = None  # the time at which memory first ran out
         self.is_whole_program = self.is_one_of_several = self.will_run_again = False
         self.coverage: Callable[[], Coverage | None] = lambda: None
         self.work: Callable[[], Work | None] = lambda: None
@@ -94,13 +95,14 @@ class Course:
         run: Run = {
             "id": self.id,
             "pid": os.getpid(),
+            **({"first_failure": _in_iso_form(self.first_failure)} if self.first_failure else {}),  # type: ignore[typeddict-item]
             "hostname": os.uname().nodename,
             "command": list(map(str, self.command)),
             "is_program": self._is_program(),
             "is_notebook": files.notebook_shell() is not None,
             "folder": places.base_folder(),
             "world_size": int(size) if (size := os.environ.get("WORLD_SIZE", "")).isdecimal() else 1,
-            "started": datetime.fromtimestamp(self._started, timezone.utc).isoformat(timespec="milliseconds"),
+            "started": _in_iso_form(self._started),
             "seconds": round((time.time() if is_on else self._stopped) - self._started, 3),
             "ending": "running" if is_on and self._ending == "exit" else self._ending,
             "versions": {
@@ -127,6 +129,10 @@ class Course:
             return self.has_whole_command
         is_script = os.path.isfile(os.path.join(places.base_folder(), first))
         return is_script and (self.is_whole_program or not origins.is_library(first))
+
+
+def _in_iso_form(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
