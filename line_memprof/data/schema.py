@@ -351,7 +351,8 @@ class SavedCall(TypedDict):
 
 
 class Amounts(TypedDict):
-    operations: float  # floating-point ones
+    products: float  # the floating-point operations of matrix products, convolutions and attention
+    operations: float  # those, and one for each element that any other operator writes
     seconds: float  # an estimate, which is good only for comparing runs
     to_host: float  # these two are bytes
     to_device: float

@@ -14,7 +14,7 @@ from typing import Any
 from line_memprof.data.schema import Amounts, Work
 from line_memprof.import_hook import when_imported
 
-_AMOUNTS = "operations", "seconds", "to_host", "to_device"
+_AMOUNTS = "products", "operations", "seconds", "to_host", "to_device"
 _MOST_STEPS = 1000
 
 

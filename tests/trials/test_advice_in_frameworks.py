@@ -67,37 +67,29 @@ def test_accelerate_shards_a_job_of_two_ranks():
     assert "distributed_type: FSDP" in Path("two.yaml").read_text()
 
 
-@pytest.mark.parametrize(
-    ("machine", "script"),
-    [
-        (
-            "--gpu-count 2",
-            """
-        import lightning, torch
-        class Model(lightning.LightningModule):
-            def __init__(self):
-                super().__init__()
-                self.layers = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(16)))
-            def training_step(self, batch):
-                return self.layers(batch).sum()
-            def configure_optimizers(self):
-                return torch.optim.Adam(self.parameters(), fused=True)
-        lightning.Trainer(devices=2, max_steps=3).fit(Model(), torch.utils.data.DataLoader(torch.ones(64, 4096)))
-        """,
-        ),
-        (
-            "--world-size 4",
-            """
-        import torch, transformers as hf
-        sizes = dict(vocab_size=64, hidden_size=2048, intermediate_size=8192, num_hidden_layers=4)
-        with torch.device("cuda"):
-            model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes))
-        arguments = hf.TrainingArguments("out", per_device_train_batch_size=1, max_steps=3, save_strategy="no")
-        hf.Trainer(model, arguments, train_dataset=[{"input_ids": [1] * 8, "labels": [1] * 8}] * 64).train()
-        """,
-        ),
-    ],
-    ids=["lightning", "trainer"],
-)
-def test_a_frameworks_own_switch_for_fsdp(machine, script):
-    assert "fsdp" in plan_for(f"--gpu-memory 5.5GB {machine} {write('job.py', script)}")["names"]
+IN_LIGHTNING = """
+    import lightning, torch
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, device="cuda") for _ in range(16)))
+        def training_step(self, batch):
+            return self.layers(batch).sum()
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), fused=True)
+    trainer = lightning.Trainer(devices=4, max_steps=3, enable_checkpointing=False)
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(64, 4096)))
+"""
+IN_TRAINER = """
+    import torch, transformers as hf
+    sizes = dict(vocab_size=64, hidden_size=2048, intermediate_size=8192, num_hidden_layers=4)
+    with torch.device("cuda"):
+        model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes))
+    arguments = hf.TrainingArguments("out", per_device_train_batch_size=1, max_steps=3, save_strategy="no")
+    hf.Trainer(model, arguments, train_dataset=[{"input_ids": [1] * 8, "labels": [1] * 8}] * 64).train()
+"""
+
+
+@pytest.mark.parametrize("script", [IN_LIGHTNING, IN_TRAINER], ids=["lightning", "trainer"])
+def test_a_frameworks_own_switch_for_fsdp(script):
+    assert "fsdp" in plan_for(f"--gpu-memory 5.5GB --world-size 4 {write('job.py', script)}")["names"]

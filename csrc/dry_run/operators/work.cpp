@@ -18,7 +18,7 @@ constexpr double kSecondsToLaunch = 12e-6;
 
 // The layout is that of `_Totals` in line_memprof/dry_run/work.py.
 struct Totals {
-  double operations, seconds, to_host, to_device, host_memory;
+  double products, operations, seconds, to_host, to_device, host_memory;
 };
 
 std::mutex lock;
@@ -115,6 +115,7 @@ void count_work(const c10::FunctionSchema& schema, const Values& arguments, cons
   const bool picks_rows = has(name, "index") || has(name, "gather");
   const double read = picks_rows || is_copy ? written : sum_over(arguments, bytes_of);
   const double computing = products ? products / rate_of(schema, arguments) : 0;
+  totals.products += products;
   totals.operations += products ? products : is_copy ? 0 : sum_over(outputs, elements_of);
   totals.seconds += std::max({kSecondsToLaunch, computing, (read + written) / kDeviceBytesPerSecond});
 }

@@ -57,8 +57,10 @@ def compare(baseline: Outcome, edited: Outcome) -> Cost:
         return Cost(host_memory=host_memory)
     moved = round(new["to_host"] - old["to_host"]), round(new["to_device"] - old["to_device"])
     is_for_a_step = new is after["step"] and max(moved) >= _NOTABLE_BYTES
+    # Products are the better measure, since edits move the other work into kernels that cannot be seen.
+    compute = (old["products"], new["products"]) if old["products"] else (old["operations"], new["operations"])
     return Cost(
-        new["operations"] / old["operations"] - 1 if old["operations"] else 0.0,
+        compute[1] / compute[0] - 1 if compute[0] else 0.0,
         new["seconds"] / old["seconds"] - 1 if old["seconds"] else 0.0,
         *(in_all if is_same_course and not is_for_a_step else moved),
         is_for_a_step,
