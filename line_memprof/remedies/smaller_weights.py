@@ -26,11 +26,8 @@ def ways(evidence: Evidence) -> Iterator[Way]:
     # Updates to weights that are trained would be lost in the rounding.
     models = [call for call in evidence.calls("model") if call.options["is_librarys"]]
     frozen = [call for call in models if call.options.get("is_mostly_frozen") or not evidence.calls("step", "backward")]
-    yield Way(
-        propose=functools.partial(
-            _in_half, evidence, [call for call in frozen if call.options.get("dtype") == "float32"]
-        )
-    )
+    wide = [call for call in frozen if call.options.get("dtype") == "float32"]
+    yield Way(propose=functools.partial(_in_half, evidence, wide))
     whole = [call for call in frozen if call.options.get("is_quantized") is False]
     yield Way(propose=needing("bitsandbytes", _QUANTIZED, functools.partial(_quantized, evidence, whole)))
     words = "Convert the model first and then move it, or load it with dtype= set."
@@ -61,23 +58,23 @@ def _in_half(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator
         yield editor.set_options(_HALVED, (configs, {"dtype": half}))
         return
     places: list[list[Change]] = []
+    is_diffusers = any("model_type" not in model.options for model in models)
     for source, call in dict.fromkeys(filter(None, map(editor.loading_call, models))):
-        is_diffusers = any("model_type" not in model.options for model in models)
         name = "torch_dtype" if is_diffusers or source.argument(call, "torch_dtype") else "dtype"
-        given, code = source.argument(call, name), f"torch.{half}" if source.imports("torch") else f'"{half}"'
-        places.append(
-            [*(editor.options.behind(given, "float32", half) if given else ()), SetKeyword(source, call, name, code)]
-        )
-    for trainer in evidence.calls("training_arguments")[: not places]:  # TRL loads a model that is given by its name
-        places += [editor.places(trainer, "model_init_kwargs", {"dtype": half})] * (
-            "model_init_kwargs" in trainer.options["accepts"]
-        )
-    if not places:
+        outside = editor.options.behind(given, "float32", half) if (given := source.argument(call, name)) else []
+        code = f"torch.{half}" if source.imports("torch") else f'"{half}"'
+        places.append([*outside, SetKeyword(source, call, name, code)])
+    # TRL loads a model that is given by its name.
+    loaders = [call for call in evidence.calls("training_arguments") if "model_init_kwargs" in call.options["accepts"]]
+    places = places or [editor.places(call, "model_init_kwargs", {"dtype": half}) for call in loaders]
+
+    def took_effect(calls: list[Call]) -> bool:
+        return any(call.what == "model" and call.options["dtype"] == half for call in calls)
+
+    if places:
+        yield editor.in_turn(_HALVED, f"dtype={half}", places, took_effect)
+    else:
         yield Untried(_HALVED, f"dtype={half}", "the model is not made by a from_pretrained or from_config of yours")
-        return
-    yield editor.in_turn(
-        _HALVED, f"dtype={half}", places, lambda calls: any(call.options.get("dtype") == half for call in calls)
-    )
 
 
 def _quantized(evidence: Evidence, models: list[Call], editor: Editor) -> Iterator[Proposal]:

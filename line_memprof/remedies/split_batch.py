@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,9 +21,8 @@ _SWITCHES = {
     "enable_slicing": EditKind("vae_slicing", phases=_INFERENCE),
     "enable_tiling": EditKind("vae_tiling", Harm.APPROXIMATION, "tiles are blended at their seams", phases=_INFERENCE),
 }
-KIND = EditKind(
-    "split_batch", Harm.SLIGHT, "any mixing of rows, or mean over a batch, then sees fewer rows", phases=_INFERENCE
-)
+_EFFECT = "any mixing of rows, or mean over a batch, then sees fewer rows"
+KIND = EditKind("split_batch", Harm.SLIGHT, _EFFECT, "inference batch", _INFERENCE)
 _PARTS = (2, 3, 4, 6, 8, 16, 32, 64)
 _MOST_TRIED = 3
 
@@ -69,23 +67,24 @@ def _switched_on(call: Call, switch: str, editor: Editor) -> Iterator[Proposal]:
 
 def _in_smaller_batches(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
     """By the option that sets the batch's size, or else at the call of the model."""
-    inferences = evidence.calls("inference")
+    if not evidence.calls("inference"):
+        return
     options = [(call, "per_device_eval_batch_size") for call in evidence.calls("training_arguments")]
     options = options or [(call, "batch_size") for call in evidence.calls("loader") if call.is_direct]
-    kind = dataclasses.replace(KIND, group="inference batch")
-    for call, name in options[-_MOST_TRIED:] if inferences else ():
+    for call, name in options[-_MOST_TRIED:]:
         rows = call.options[name] or 1
-        if forms := [
-            (share, editor.set_options(kind, ([call], {name: rows // parts}))) for share, parts in divisions_of(rows)
-        ]:
+        sizes = [(strength, rows // parts) for strength, parts in divisions_of(rows)]
+        if forms := [(strength, editor.set_options(KIND, ([call], {name: size}))) for strength, size in sizes]:
             yield in_strengths(forms, first=0)
-    sites = dict.fromkeys(call.stack[0] for call in inferences if call.stack and "pipelines_method" not in call.options)
-    at_peak = {place["lineno"] for place in evidence.device.get("peak_stack", [])}
-    for source, node in filter(
-        None, (editor.call_at(site) for site in sites if site.lineno in at_peak and not options)
-    ):
-        joined = {parts: editor.patterns.in_parts(source, node, parts) for parts in _PARTS}
-        if forms := [
-            (1 - 1 / parts, Edit(kind, (one, Import(source, "torch")))) for parts, one in joined.items() if one
-        ]:
+    if not options:
+        yield from _at_the_call(evidence, editor)
+
+
+def _at_the_call(evidence: Evidence, editor: Editor) -> Iterator[Proposal]:
+    lines_at_peak = {place["lineno"] for place in evidence.device.get("peak_stack", [])}
+    calls = [call for call in evidence.calls("inference") if call.stack and "pipelines_method" not in call.options]
+    sites = dict.fromkeys(call.stack[0] for call in calls if call.stack[0].lineno in lines_at_peak)
+    for source, node in filter(None, map(editor.call_at, sites)):
+        joins = [(1 - 1 / parts, editor.patterns.in_parts(source, node, parts)) for parts in _PARTS]
+        if forms := [(strength, Edit(KIND, (join, Import(source, "torch")))) for strength, join in joins if join]:
             yield in_strengths(forms, first=0)

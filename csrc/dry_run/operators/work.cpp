@@ -67,7 +67,8 @@ double product_operations(const c10::FunctionSchema& schema, const Values& argum
     return convolution_operations(tensor(0), tensor(1), outputs[0].toTensor(), arguments[6].toBool());
   if (name == "aten::convolution_backward") {
     const auto wanted = arguments.back().toBoolList();  // the gradients of the input, the weight and the bias
-    return (wanted.get(0) + wanted.get(1)) * convolution_operations(tensor(1), tensor(2), tensor(0), arguments[7].toBool());
+    return (wanted.get(0) + wanted.get(1)) *
+           convolution_operations(tensor(1), tensor(2), tensor(0), arguments[7].toBool());
   }
   return has(name, "::_scaled_dot_product_") ? attention_operations(schema, arguments) : 0;
 }

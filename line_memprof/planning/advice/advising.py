@@ -1,4 +1,4 @@
-"""From a job to its ranked changes and its plan. It tries the likeliest edits first, and stops when it has a plan."""
+"""From a job to its ranked changes and its plan."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from line_memprof import remedies
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import WordedFinding
 from line_memprof.editing.editor import Editor
-from line_memprof.editing.edits import Edit, Harm, Proposal, Untried
+from line_memprof.editing.edits import Edit, Proposal, Untried
 from line_memprof.planning.advice import plan
+from line_memprof.planning.advice.searching import EditSearch
 from line_memprof.planning.advice.trying import NONE, Edits, Trials
 from line_memprof.planning.runner import Interrupted
-
-_NOTABLE_CACHE = 1.03  # the reserve, over the peak
-_NOTABLE_PHASE = 0.25  # its peak, over the job's
 
 
 @dataclass(frozen=True)
@@ -59,71 +57,33 @@ def advise(trials: Trials, main_file: str | None, *, has_card: bool, tries_all: 
     baseline = trials.outcome(NONE).require_measured()
     proposals = proposals_for(baseline.profile, main_file, trials.job.program, baseline.configs)
     trials.order = [proposal for proposal in proposals.all if isinstance(proposal, Edit)]
-    waiting, settled = list(trials.order), list[Proposal]()
+    search = EditSearch(trials, list(trials.order), proposals.pointed_at)
     try:
-        chosen, was_interrupted = _search(trials, proposals, waiting, settled, has_card, tries_all), False
+        chosen, was_interrupted = search.run(has_card=has_card, tries_all=tries_all), False
     except Interrupted:
         chosen, was_interrupted = plan.best_so_far(trials, has_card=has_card), True
 
-    singles = [edits for edits, _ in trials.outcomes if len(edits) == 1 and edits <= {*trials.order}]
-    alone = [edit for (edit,) in dict.fromkeys(singles) if plan.saves(trials, frozenset([edit]))]
-    families = {trials.family_of(edit): edit for edit in chosen}
-    changes = {edit: frozenset([edit]) for edit in _best_of_alternatives(trials, alone, frozenset(families))}
-    changes |= {family: chosen for family in families if family not in changes or len(chosen) == 1}
-    ranked = sorted(
-        trials.sorted(frozenset(changes)), key=lambda edit: (len(changes[edit]) > 1, trials.outcome(changes[edit]).peak)
-    )
-    untried = [proposal for proposal in (*proposals.all, *settled) if isinstance(proposal, Untried)]
-    left_out = [edit for edit in waiting if (frozenset([edit]), False) not in trials.outcomes and edit not in families]
+    changes = _ranked_changes(trials, chosen)
+    untried = [proposal for proposal in proposals.all if isinstance(proposal, Untried)] + search.unusable
     if has_card and not tries_all and trials.is_known_to_fit(chosen):  # then a more harmful edit is of no interest
-        untried = [one for one in untried if one.kind.harm <= trials.harm(chosen)]
-    listed = {edit: changes[edit] for edit in ranked}
-    return Advice(
-        trials, has_card, _names(ranked), listed, chosen, untried, left_out, proposals.by_hand, was_interrupted
-    )
+        untried = [proposal for proposal in untried if proposal.kind.harm <= trials.harm(chosen)]
+    left_out = [edit for edit in search.waiting if (frozenset([edit]), False) not in trials.outcomes]
+    names = _names(list(changes))
+    return Advice(trials, has_card, names, changes, chosen, untried, left_out, proposals.by_hand, was_interrupted)
 
 
-def _search(
-    trials: Trials, proposals: Proposals, waiting: list[Edit], settled: list[Proposal], has_card: bool, tries_all: bool
-) -> Edits:
-    """It moves edits from `waiting` to `settled` as it tries them, so both are right after an interruption."""
+def _ranked_changes(trials: Trials, chosen: Edits) -> dict[Edit, Edits]:
+    """Those that save by themselves, from the lowest peak, and then those that save only in the plan."""
+    tried = [edit for edit in trials.order if (frozenset([edit]), False) in trials.outcomes]
+    saving = [edit for edit in tried if plan.saves(trials, frozenset([edit]))]
+    planned = frozenset(map(trials.family_of, chosen))
+    changes = {edit: frozenset([edit]) for edit in _best_of_alternatives(trials, saving, planned)}
+    changes |= {family: chosen for family in planned if family not in changes or len(chosen) == 1}
 
-    def tried(edits: list[Edit]) -> list[Edit]:
-        settled.extend(trials.settle(edits))
-        waiting[:] = [edit for edit in waiting if edit not in edits]
-        return [proposal for proposal in settled if isinstance(proposal, Edit) and not proposal.kind.is_for_reserve]
+    def rank(edit: Edit) -> tuple[bool, int, int]:
+        return len(changes[edit]) > 1, trials.outcome(changes[edit]).peak, trials.order.index(edit)
 
-    is_short_of_room = has_card and not trials.are_enough(NONE)
-    if not tries_all:
-        waiting[:] = [edit for edit in waiting if _can_matter(trials, edit, is_short_of_room)]
-    if tries_all or not is_short_of_room:
-        working = tried(list(waiting))
-    if not has_card:
-        return plan.lowest(
-            trials, [edit for edit in working if not trials.effects(frozenset([edit]))], at_any_cost=False
-        )
-
-    for_reserve = [edit for edit in trials.order if edit.kind.is_for_reserve]
-    waiting[:] = [edit for edit in waiting if edit not in for_reserve]
-    working = tried([edit for edit in waiting if edit in proposals.pointed_at and not edit.kind.harm])
-    free = [edit for edit in working if trials.price(frozenset([edit])) == (Harm.NONE, 0)]
-    if (found := plan.cheapest_that_fits(trials, free, for_reserve)) is not None:
-        return found
-    for harm in Harm:
-        working = tried([edit for edit in waiting if edit.kind.harm == harm])
-        allowed = [edit for edit in working if trials.harm(frozenset([edit])) <= harm]
-        if (found := plan.cheapest_that_fits(trials, allowed, for_reserve)) is not None:
-            return found
-    return plan.lowest(trials, working, at_any_cost=True)
-
-
-def _can_matter(trials: Trials, edit: Edit, is_short_of_room: bool) -> bool:
-    baseline = trials.outcome(NONE)
-    if edit.kind.is_for_reserve:
-        return baseline.peak_reserved >= _NOTABLE_CACHE * baseline.peak
-    room = baseline.room_on(trials.job.card) - (baseline.peak_reserved - baseline.peak)
-    least = min(room, baseline.peak) if is_short_of_room else _NOTABLE_PHASE * baseline.peak
-    return not edit.kind.phases or any(baseline.phases.get(phase, 0) >= max(least, 1) for phase in edit.kind.phases)
+    return {edit: changes[edit] for edit in sorted(changes, key=rank)}
 
 
 def _best_of_alternatives(trials: Trials, edits: list[Edit], chosen: Edits) -> list[Edit]:
