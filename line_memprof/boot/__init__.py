@@ -20,18 +20,13 @@ def start() -> None:
         _hand_to_fork_server()
         inside.install()
     if RUN_VARIABLE in os.environ:
+        from line_memprof.session.decorator import profile
+        from line_memprof.session.session import Session
         from line_memprof.session.settings import Settings
 
         if Settings.from_json(os.environ[RUN_VARIABLE]).abridges:
             _restart_script()
-        start_session()
-
-
-def start_session() -> None:
-    from line_memprof.session.decorator import profile
-    from line_memprof.session.session import Session
-
-    Session.from_environment(profile)
+        Session.from_environment(profile)
 
 
 def record_once_torch_loads() -> None:

@@ -15,10 +15,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from line_memprof import boot, real_files
+from line_memprof import real_files
 from line_memprof.abridging import instrumenting
 from line_memprof.cli import child_script, main, run
 from line_memprof.dry_run import forks, mishaps, preloading, runtime
+from line_memprof.session.decorator import profile
+from line_memprof.session.session import Session
 
 _POLL_SECONDS = 0.02
 
@@ -70,7 +72,7 @@ def _run(request: forks.Request) -> int:
     if request.import_path is None:
         return main.main(request.arguments)
     sys.argv, sys.path[1:] = list(request.arguments), request.import_path
-    boot.start_session()
+    Session.from_environment(profile)
     child_script.run(request.arguments)
     return 0
 

@@ -249,7 +249,7 @@ def _run(program: Program, settings: Settings, setup: str | None) -> int:
         raise
     finally:
         # Registered last, so it runs after the program's threads have ended and before its own exit handlers.
-        atexit.register(session.finish)
+        atexit.register(session.finish_before_exit_handlers)
     return 2 if session.has_unknown_target else 0
 
 

@@ -60,7 +60,8 @@ class Session:
         self.profiler.course.interval = settings.interval
         self._rank = ranks.launcher_rank(settings.parents_launch)
         self._saved_to: str | None = None
-        self._stopped = False
+        self._stopped = self._awaits_children = False
+        self._report: Callable[[], None] | None = None  # the closing one, while it waits for children
         self._lock = _new_lock()
         self._endings = Endings(self._finish_abruptly, self.note_ending)
         self._interim = InterimSaves(self._save_while_running)
@@ -82,7 +83,7 @@ class Session:
             self.profiler.course.coverage = hooks.install(self.profiler.watchlist.tracer, self._stop_early).coverage
         if settings.is_trial:
             self.profiler.course.work = WorkMeter().work
-        atexit.register(self.finish)
+        atexit.register(self._finish_last)
         os.register_at_fork(after_in_child=self._continue_in_child)
         self._watch_process()
         if connection.cuda_started:
@@ -233,6 +234,22 @@ class Session:
                 then()
                 self._endings.end_if_signalled()
 
+    def finish_before_exit_handlers(self) -> None:
+        """Those handlers often end the program's children, which then save. So the report waits for them."""
+        self._awaits_children = _has_children()
+        if connection.cuda_started or not self._awaits_children:  # else whether it gets a file depends on them too
+            self.finish()
+
+    def _finish_last(self, then: Callable[[], None] = lambda: None) -> None:
+        self._awaits_children = False
+        report, self._report = self._report, None
+        try:
+            if report:
+                report()
+        except Exception as error:
+            say(f"Could not print the summary: {error!r}")
+        self.finish(then)
+
     def _stop_after_steps(self, count: int) -> None:
         if not self._stopped:
             places = steps.unreached(self.profiler.watchlist)
@@ -256,7 +273,7 @@ class Session:
 
     def _finish_abruptly(self) -> None:
         """The process is about to end without running its exit handlers."""
-        self.finish(then=dry_run.report_held_back)
+        self._finish_last(then=dry_run.report_held_back)
 
     def _finish(self) -> None:
         self.note_ending(getattr(sys, "last_value", None))
@@ -278,8 +295,14 @@ class Session:
             saved = self._save_somewhere(stats)
         else:
             self._remove_saved()  # an interval's empty profile
-        if not self._is_child:
+
+        def report() -> None:
             print_closing_report(stats, saved, self._children_files(), self.settings)
+
+        if self._awaits_children:
+            self._report = report
+        elif not self._is_child:
+            report()
 
     def _save_somewhere(self, stats: Profile) -> str | None:
         try:
@@ -297,6 +320,15 @@ class Session:
                 return None
             return path
         return self._saved_to
+
+
+def _has_children() -> bool:
+    """Whether any is still running, or has not been waited for. Asking leaves its status for the program."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _follow_line_profilers_marks(marker: Callable[[Any], Any], module: ModuleType) -> None:
