@@ -114,3 +114,7 @@ def set_argument(source: Source, call: cst.Call, position: int, name: str, code:
     if given := source.argument(call, name, position):
         return Replace(source, given, code)
     return SetKeyword(source, call, name, code)
+
+
+def as_code(value: object) -> str:
+    return repr(value).replace("'", '"')

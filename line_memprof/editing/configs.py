@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import itertools
 import json
 import os
 import re
@@ -31,7 +32,7 @@ class Config:
         self._is_toml = path.endswith(".toml")
         root = tomlkit.parse(self._text).unwrap() if self._is_toml else _composed(self._text)
         # Each value as it is spelled, in lower case. None stands for a table.
-        self.entries = dict(entry for entry, _ in zip(_entries(root, ()), range(_MOST_ENTRIES), strict=False))
+        self.entries = dict(itertools.islice(_entries(root, ()), _MOST_ENTRIES))
 
     def with_values(self, values: dict[Key, Any]) -> bytes:
         """A key that is missing is added to its table. A dictionary is merged into a table that is there."""

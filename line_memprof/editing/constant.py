@@ -26,9 +26,9 @@ class Constant:
         assigned = list(_assignments(self._source.module))
         self.names = [target for target, _ in assigned]
         self._values = [value for target, value in assigned if target == name]
-        if (
-            name.isupper() and name.isidentifier() and not self._values and difflib.get_close_matches(name, self.names)
-        ):  # no run is needed
+        # Finding that no config file has it either would take a run, so a plain slip is refused at once.
+        looks_like_constant = name.isupper() and name.isidentifier()
+        if looks_like_constant and not self._values and difflib.get_close_matches(name, self.names):
             raise MemprofError(f"{path} assigns no {name} outside its functions. {did_you_mean(name, self.names)}")
         self.usual = next((one.evaluated_value for one in self._values[-1:] if isinstance(one, cst.Integer)), None)
 
@@ -50,10 +50,8 @@ class ConfigKey:
         grouped = {(config, key): f"{config.path.split(os.sep)[-2]}.{own}" for (config, key), own in dotted.items()}
         self._keys = [entry for entry in dotted if name in (dotted[entry], grouped[entry])]
         self._keys = self._keys or [entry for entry in dotted if dotted[entry].endswith(f".{name}")]
-        if (
-            len(meant := sorted({dotted[entry] for entry in self._keys if name not in (dotted[entry], grouped[entry])}))
-            > 1
-        ):
+        meant = sorted({dotted[entry] for entry in self._keys if name not in (dotted[entry], grouped[entry])})
+        if len(meant) > 1:
             raise MemprofError(f"{name} could be {' or '.join(meant)}. Give --vary the whole key.")
         if not self._keys:
             read = ", ".join(dict.fromkeys(short_path(config.path) for config, _ in entries)) or "none"

@@ -11,9 +11,9 @@ import libcst as cst
 from line_memprof.data.calls import Call, Site
 from line_memprof.editing import configs, patterns
 from line_memprof.editing import source as sources
-from line_memprof.editing.changes import Change
+from line_memprof.editing.changes import Change, as_code
 from line_memprof.editing.edits import Edit, EditKind, Proposal, Untried
-from line_memprof.editing.options import Options, as_code
+from line_memprof.editing.options import Options
 from line_memprof.editing.source import Source
 
 _MOST_PLACES_TRIED = 3
@@ -63,6 +63,15 @@ class Editor:
             if variable := source.assigned_variable(statement):
                 return source, statement, variable
         return None
+
+    def object_used(self, inference: Call) -> tuple[Source, cst.BaseStatement, str] | None:
+        """The user's statement that reached a model, and the variable that it went through, such as a pipeline."""
+        if not inference.stack:
+            return None
+        call, statement = self.call_at(inference.stack[0]), self.statement(inference.stack[0])
+        is_by_method = inference.options.get("pipelines_method") != "__call__"
+        variable = call and call[0].object_called(call[1], is_by_method=is_by_method)
+        return (*statement, variable) if statement and variable else None
 
     def loading_call(self, model: Call) -> tuple[Source, cst.Call] | None:
         """The user's call of a library that made the model, if that is one which takes loading options."""

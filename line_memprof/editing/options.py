@@ -18,7 +18,7 @@ from libcst import matchers
 
 from line_memprof.data.calls import Call
 from line_memprof.editing import command
-from line_memprof.editing.changes import Change, Replace, SetKey, SetKeyword, SetVariable, SetWords
+from line_memprof.editing.changes import Change, Replace, SetKey, SetKeyword, SetVariable, SetWords, as_code
 from line_memprof.editing.configs import Config
 from line_memprof.editing.source import Source
 
@@ -195,7 +195,3 @@ def _is(text: str | None, value: Any) -> bool:
 
 def _for_environment(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
-
-
-def as_code(value: Any) -> str:
-    return repr(value).replace("'", '"')

@@ -155,7 +155,7 @@ class Outcome:
     def skipped_passes(self) -> int:
         return sum(coverage["skipped_passes"] for coverage in self._coverages)
 
-    @property
+    @cached_property
     def calls(self) -> list[Call]:
         return [Call.from_saved(call) for profile in self.profiles for call in profile.document.get("calls", [])]
 

@@ -37,9 +37,8 @@ def _propose(evidence: Evidence, adams: list[Call], editor: Editor) -> Iterator[
             changes.append(Replace(source, call.func, f"bitsandbytes.optim.{_CLASSES[adam.options['class']]}"))
             changes += [SetKeyword(source, call, name, None) for name in ("fused", "foreach")]
             changes.append(Import(source, "bitsandbytes"))
-    for name in dict.fromkeys(
-        adam.options["class"] for adam in adams if not adam.is_direct
-    ):  # for Hydra or LightningCLI
+    # Hydra and LightningCLI name the class in a config file.
+    for name in dict.fromkeys(adam.options["class"] for adam in adams if not adam.is_direct):
         now, wanted = f"torch.optim.{name.rpartition('.')[2]}", f"bitsandbytes.optim.{_CLASSES[name]}"
         changes += editor.options.wherever(["_target_", "class_path"], now, wanted)
     if changes:

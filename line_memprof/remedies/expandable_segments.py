@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from line_memprof.data.findings import Fragmentation, Reserve
-from line_memprof.editing.changes import Prologue, SetVariable
+from line_memprof.editing.changes import Prologue, SetVariable, as_code
 from line_memprof.editing.edits import Edit, EditKind, Proposal
 from line_memprof.remedies._way import Evidence, Way, any_of, finding_of
 
@@ -36,7 +36,6 @@ def ways(evidence: Evidence) -> Iterator[Way]:
 
 def _propose(settings: str, editor: Editor) -> Iterator[Proposal]:
     if source := editor.source(editor.main_file):
-        value = repr(settings).replace("'", '"')
-        yield Edit(KIND, (Prologue(source, f'import os\nos.environ["{VARIABLE}"] = {value}'),))
+        yield Edit(KIND, (Prologue(source, f'import os\nos.environ["{VARIABLE}"] = {as_code(settings)}'),))
     else:
         yield Edit(KIND, (SetVariable(VARIABLE, settings),))

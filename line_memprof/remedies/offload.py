@@ -38,7 +38,6 @@ def _changes(switch: str, use: Call, moves: list[Call], editor: Editor) -> Itera
             yield Replace(source, move, moved) if variable not in (None, moved) else Remove(source, statement)
             yield Insert(source, statement, f"{variable or moved}.{switch}()")
             return
-    found, before = editor.call_at(use.stack[0]), editor.statement(use.stack[0])
-    pipeline = found and found[0].object_called(found[1], is_by_method=use.options["pipelines_method"] != "__call__")
-    if pipeline and before:
-        yield Insert(*before, f"{pipeline}.{switch}()", is_after=False)
+    if found := editor.object_used(use):
+        source, before, pipeline = found
+        yield Insert(source, before, f"{pipeline}.{switch}()", is_after=False)

@@ -56,11 +56,10 @@ def _is_inside(owner: str | None, finding: Finding) -> bool:
 
 def _switched_on(call: Call, switch: str, editor: Editor) -> Iterator[Proposal]:
     """Just before the user's line that reaches it."""
-    found, before = (editor.call_at(call.stack[0]), editor.statement(call.stack[0])) if call.stack else (None, None)
-    called = found and found[0].object_called(found[1], is_by_method=call.options.get("pipelines_method") != "__call__")
-    if called and before:
-        owner = ".".join(filter(None, (called, call.options["part_of_pipeline"])))
-        yield Edit(_SWITCHES[switch], (Insert(*before, f"{owner}.{switch}()", is_after=False),))
+    if found := editor.object_used(call):
+        source, before, variable = found
+        owner = ".".join(filter(None, (variable, call.options["part_of_pipeline"])))
+        yield Edit(_SWITCHES[switch], (Insert(source, before, f"{owner}.{switch}()", is_after=False),))
     else:
         yield Untried(_SWITCHES[switch], f"{switch}()", f"no variable of yours leads to the {call.options['owner']}")
 

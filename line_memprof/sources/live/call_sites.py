@@ -35,7 +35,7 @@ class SiteFinder:
         sites: list[Site] = []
         is_direct, caller = True, frame.f_back
         while caller and (is_direct or not only_direct):
-            if _is_users(caller.f_code.co_filename):
+            if is_users_file(caller.f_code.co_filename):
                 sites.append(self._site_of(caller))
             elif is_direct and not sites:
                 is_direct = owner is not None and first_argument(caller) is owner
@@ -57,7 +57,7 @@ def programs_frames() -> list[FrameType]:
     """This thread's frames of the user's code, innermost first. For an installed command, the innermost library's."""
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if not _is_ours(frame.f_code.co_filename)]
     outside_torch = [frame for frame in frames if not origins.is_torch(frame.f_code.co_filename)]
-    return [frame for frame in frames if _is_users(frame.f_code.co_filename)] or outside_torch[:1]
+    return [frame for frame in frames if is_users_file(frame.f_code.co_filename)] or outside_torch[:1]
 
 
 def place_of(frame: FrameType) -> Place:
@@ -79,7 +79,7 @@ def _is_ours(filename: str) -> bool:
     return origins.is_ours(os.path.realpath(filename))
 
 
-_is_users = functools.lru_cache(maxsize=4096)(origins.is_users)
+is_users_file = functools.lru_cache(maxsize=4096)(origins.is_users)
 
 
 def first_argument(frame: FrameType) -> object:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import inspect
 import sys
 import types
 from typing import Any
 
-from line_memprof import dry_run, internals, origins
+from line_memprof import dry_run, internals
 from line_memprof.dry_run import work
+from line_memprof.sources.live.call_sites import is_users_file
 from line_memprof.sources.live.storages import storage_of
 
 State = dict[tuple[int, str], tuple[str, object]]  # by an owner's id and a name: the owner in words, and a mark
 
 _COLLECTIONS = list, dict, set, collections.deque, collections.defaultdict, collections.Counter
 _DEEPEST, _LONGEST_READ = 2, 64
-_is_users = functools.lru_cache(maxsize=4096)(origins.is_users)
 
 
 def changed_since(before: State, module: Any) -> list[str]:
@@ -53,7 +52,7 @@ def state_of(module: Any) -> State:
 
 def _users_code(function: Any) -> Any:
     code = getattr(getattr(function, "func", function), "__code__", None)  # it may be a functools.partial
-    return code if code and _is_users(code.co_filename) else None
+    return code if code and is_users_file(code.co_filename) else None
 
 
 def _variables_used_by(function: Any) -> dict[str, Any]:
@@ -72,7 +71,7 @@ def _is_record(kind: type) -> bool:
     if kind is types.SimpleNamespace:
         return True
     file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-    is_users = kind.__module__ == "__main__" or bool(file and _is_users(file))
+    is_users = kind.__module__ == "__main__" or bool(file and is_users_file(file))
     return is_users and not issubclass(kind, sys.modules["torch"].nn.Module | type)
 
 
