@@ -174,6 +174,33 @@ COMET_LOGIN = Patch("comet_ml", "login init", _REFUSED)
 NEPTUNE_RUN = Patch("neptune", "Run.__init__ Model.__init__ ModelVersion.__init__ Project.__init__", _REFUSED)
 CLEARML_OFFLINE = Patch("clearml", "Task.set_offline", _REFUSED)
 
+# Under `memprof`: a serving engine's figures
+_WORKER, _NO_FIGURES = "vllm.v1.worker.gpu_worker", "some of the engine's figures are not known"
+VLLM_DEVICE = Patch(_WORKER, "Worker.init_device", _NO_FIGURES)
+VLLM_WEIGHTS = Patch(_WORKER, "Worker.load_model", _NO_FIGURES)
+VLLM_PROFILE = Patch(_WORKER, "Worker.determine_available_memory", _NO_FIGURES)
+VLLM_CACHE = Patch(_WORKER, "Worker.initialize_from_config Worker.extend_kv_cache", _NO_FIGURES)
+VLLM_WARM_UP = Patch(_WORKER, "Worker.compile_or_warm_up_model", _NO_FIGURES)
+VLLM_SHUTDOWN = Patch(_WORKER, "Worker.shutdown", "a worker may be killed before it has saved")
+VLLM_GRAPHS = [
+    Patch(f"vllm.v1.worker.{module}", "GPUModelRunner.capture_model", _NO_FIGURES)
+    for module in ("gpu_model_runner", "gpu.model_runner")
+]
+
+# In a dry run: a serving engine
+VLLM_CONFIG = Patch("vllm.engine.arg_utils", "EngineArgs.create_engine_config", "the engine may see the wrong card")
+VLLM_CORE = Patch("vllm.v1.engine.core", "EngineCore.__init__", "its largest prefill and decode are not run")
+VLLM_SIZING = Patch("vllm.v1.engine.core", "EngineCore._initialize_kv_caches", "too small a cache is not recognized")
+VLLM_SERVER = Patch("vllm.v1.engine.async_llm", "AsyncLLM.__init__", "a dry run of its server does not end")
+VLLM_SUPERVISOR = Patch("vllm.v1.utils", "wait_for_completion_or_failure", VLLM_SERVER.consequence)
+_SCHEDULER, _NO_TOKENS = "vllm.v1.core.sched.scheduler", "a request may never end"
+VLLM_SCHEDULE = Patch(_SCHEDULER, "Scheduler.schedule", _NO_TOKENS)
+VLLM_UPDATE = Patch(_SCHEDULER, "Scheduler.update_from_output", _NO_TOKENS)
+_NOT_SHORTENED = "a trial generates every token"
+VLLM_ADD_REQUEST = Patch("vllm.v1.engine.llm_engine", "LLMEngine.add_request", _NOT_SHORTENED)
+VLLM_STEP = Patch("vllm.v1.engine.llm_engine", "LLMEngine.step", _NOT_SHORTENED)
+FLASHINFER_BUILD = Patch("flashinfer.jit.core", "JitSpec.build_and_load", "a dry run needs nvcc for its kernels")
+
 # Jupyter
 KERNEL_LAUNCH = Patch("jupyter_client.provisioning", "LocalProvisioner.launch_kernel", "its kernels are no dry runs")
 JUPYTER_SERVER = Patch("jupyter_server.serverapp", "ServerApp.initialize", "a dry run may hold back what it saves")

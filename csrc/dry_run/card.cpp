@@ -19,6 +19,8 @@ Card* read_card() {
   fields >> result->count >> result->capacity >> result->context_bytes >> result->major >> result->minor >>
       result->multiprocessors >> result->shared_memory >> std::ws;
   std::getline(fields, result->name);
+  result->limit = result->capacity;
+  if (const char* shown = std::getenv("LINE_MEMPROF_DRY_RUN_SHOWN")) result->capacity = std::atoll(shown);
   return result;
 }
 
@@ -44,16 +46,25 @@ std::vector<int>* read_visible_cards() {
   return visible;
 }
 
+const std::vector<int>*& current_visible_cards() {
+  static const std::vector<int>* visible = nullptr;
+  return visible;
+}
+
 }  // namespace
 
 const Card& card() { return *current_card(); }
 
-// For a trial that was forked before CUDA started, and may have another capacity than its parent.
-EXPORT void line_memprof_read_card_again() { current_card() = read_card(); }
+// For a trial that was forked before CUDA started, and for a serving engine: see line_memprof/dry_run/engines.py.
+EXPORT void line_memprof_read_card_again() {
+  const int count_before = card().count;
+  current_card() = read_card();
+  if (card().count != count_before) current_visible_cards() = nullptr;
+}
 
 const std::vector<int>& visible_cards() {
-  static const auto* visible =
-      read_visible_cards();  // read when CUDA starts, since programs set the variable themselves
+  auto& visible = current_visible_cards();
+  if (!visible) visible = read_visible_cards();  // when CUDA starts, since programs set the variable themselves
   return *visible;
 }
 

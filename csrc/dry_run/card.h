@@ -21,6 +21,7 @@ struct Card {
   int major, minor, multiprocessors, shared_memory;
   size_t capacity, context_bytes;
   int count;
+  size_t limit;  // past which requests fail. It is the capacity, unless a trial has lifted it
 };
 
 const Card& card();

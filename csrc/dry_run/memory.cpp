@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "card.h"
+#include "regions.h"
 #include "usage.h"
 
 namespace dry_run {
@@ -18,13 +19,6 @@ namespace {
 
 constexpr size_t kLargestRealClear = 1 << 16;
 constexpr size_t kLargestHostClear = 1 << 28;
-constexpr size_t kGranule = 2 << 20;
-
-struct Region {
-  size_t bytes;
-  cudaMemoryType type;
-  int device;
-};
 
 struct Pool {
   uint64_t used, highest;
@@ -34,13 +28,16 @@ std::mutex lock;
 auto& regions = *new std::map<const char*, Region>;
 Pool pools[kMaxDevices];
 
-void* add_region(const Region& region) {
+}  // namespace
+
+void* add_region(Region region) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   void* address = mmap(nullptr, std::max<size_t>(region.bytes, 1), PROT_READ | PROT_WRITE, flags, -1, 0);
   if (address == MAP_FAILED) return nullptr;
   madvise(address, region.bytes, MADV_NOHUGEPAGE);  // else one small write would cost 2 MiB
   std::lock_guard guard(lock);
-  regions[static_cast<char*>(address)] = region;
+  region.begin = static_cast<char*>(address);
+  regions[region.begin] = region;
   return address;
 }
 
@@ -49,6 +46,7 @@ Region remove_region(void* address) {
   auto entry = regions.extract(static_cast<char*>(address));
   if (!entry) return {};
   munmap(address, std::max<size_t>(entry.mapped().bytes, 1));
+  if (entry.mapped().shared_file >= 0) close(entry.mapped().shared_file);
   return entry.mapped();
 }
 
@@ -61,7 +59,10 @@ Region region_of(const void* pointer) {
   return address < entry->first + entry->second.bytes ? entry->second : Region{};
 }
 
-}  // namespace
+void set_shared(const void* begin, int file) {
+  std::lock_guard guard(lock);
+  regions.at(static_cast<const char*>(begin)).shared_file = file;
+}
 
 bool is_device_address(const void* address) { return region_of(address).type == cudaMemoryTypeDevice; }
 
@@ -77,7 +78,9 @@ EXPORT void line_memprof_clear(void* address, size_t bytes) {
   const size_t head = -reinterpret_cast<uintptr_t>(begin) % page;
   const size_t tail = (bytes - head) % page;
   std::memset(begin, 0, head);
-  madvise(begin + head, bytes - head - tail, MADV_DONTNEED);
+  // Pages that are shared with another process stay in their file unless they are removed from it.
+  if (!is_device_address(address) || madvise(begin + head, bytes - head - tail, MADV_REMOVE) != 0)
+    madvise(begin + head, bytes - head - tail, MADV_DONTNEED);
   std::memset(begin + bytes - tail, 0, tail);
 }
 
@@ -101,6 +104,7 @@ EXPORT int cudaHostAlloc(void** address, size_t bytes, unsigned) {
 // Managed memory spills to the host when the card is full, so it takes none of the capacity.
 EXPORT int cudaMallocManaged(void** address, size_t bytes) { return cudaHostAlloc(address, bytes, 0); }
 
+EXPORT int cudaMallocHost(void** address, size_t bytes) { return cudaHostAlloc(address, bytes, 0); }
 EXPORT int cudaFreeHost(void* address) { return remove_region(address), kOk; }
 EXPORT int cudaHostGetDevicePointer(void** device, void* host, unsigned) { return *device = host, kOk; }
 
@@ -119,9 +123,26 @@ EXPORT int cudaPointerGetAttributes(cudaPointerAttributes* attributes, void* add
   return kOk;
 }
 
-// Triton asks for one attribute only: the address that the device would use.
-EXPORT int cuPointerGetAttribute(void** value, int, void* address) {
-  return region_of(address).type == cudaMemoryTypeUnregistered ? kInvalidValue : (*value = address, kOk);
+EXPORT int cuMemGetAddressRange_v2(void** begin, size_t* bytes, void* address) {
+  const Region region = region_of(address);
+  if (begin) *begin = region.begin;
+  if (bytes) *bytes = region.bytes;
+  return region.begin ? kOk : kInvalidValue;
+}
+
+EXPORT int cuPointerGetAttribute(void* value, int which, void* address) {
+  enum { kType = 2, kDevice = 9, kHasLegacyIpc = 10, kRangeStart = 11, kRangeSize = 12, kIsMapped = 13 };
+  const Region region = region_of(address);
+  if (!region.begin || (region.is_virtual && !is_mapped(address))) return kInvalidValue;
+  switch (which) {
+    case kType: return *static_cast<int*>(value) = region.type, kOk;
+    case kDevice: return *static_cast<int*>(value) = region.device, kOk;
+    case kHasLegacyIpc: return *static_cast<bool*>(value) = !region.is_virtual, kOk;
+    case kIsMapped: return *static_cast<bool*>(value) = true, kOk;
+    case kRangeStart: return *static_cast<void**>(value) = region.begin, kOk;
+    case kRangeSize: return *static_cast<size_t*>(value) = region.bytes, kOk;
+    default: return *static_cast<void**>(value) = address, kOk;  // the address that the device or the host would use
+  }
 }
 
 EXPORT int cudaMemcpy(void* to, const void* from, size_t bytes) {
@@ -169,31 +190,5 @@ EXPORT int cudaMemPoolGetAttribute(Pool* pool, int which, uint64_t* value) {
 }
 
 EXPORT int cudaDeviceGetGraphMemAttribute(int, int, uint64_t* value) { return *value = 0, kOk; }
-
-// Virtual memory, for expandable_segments.
-
-EXPORT int cuMemGetAllocationGranularity(size_t* bytes) { return *bytes = kGranule, kOk; }
-
-EXPORT int cuMemAddressReserve(void** address, size_t bytes) {
-  return (*address = add_region({bytes, cudaMemoryTypeDevice, current_device()})) ? kOk : kNoMemory;
-}
-
-EXPORT int cuMemAddressFree(void* address) { return remove_region(address), kOk; }
-EXPORT int cuMemUnmap(void* address, size_t bytes) { return line_memprof_clear(address, bytes), kOk; }
-
-struct AllocationProperties {  // how CUmemAllocationProp begins
-  int type, handle_types, location_type, device;
-};
-
-EXPORT int cuMemCreate(Region** handle, size_t bytes, const AllocationProperties* properties) {
-  if (!take_memory(properties->device, bytes)) return kNoMemory;
-  return *handle = new Region{bytes, cudaMemoryTypeDevice, properties->device}, kOk;
-}
-
-EXPORT int cuMemRelease(Region* handle) {
-  return_memory(handle->device, handle->bytes);
-  delete handle;
-  return kOk;
-}
 
 }  // namespace dry_run

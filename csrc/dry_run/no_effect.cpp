@@ -3,8 +3,10 @@
 #include <cstdio>
 
 #include "card.h"
+#include "graphs.h"
 
 #define SUCCEEDS(name) EXPORT int name() { return dry_run::kOk; }
+#define MULTIPLIES(name) EXPORT int name() { return dry_run::count_node(dry_run::Node::kProduct), dry_run::kOk; }
 #define MAKES_HANDLE(name) EXPORT int name(void** handle) { return *handle = dry_run::new_handle(), dry_run::kOk; }
 #define REFUSES(name) EXPORT int name() { return refuse(#name); }
 
@@ -27,27 +29,25 @@ SUCCEEDS(cuInit) SUCCEEDS(cuCtxSetLimit) SUCCEEDS(cudaDeviceSynchronize)
 SUCCEEDS(cudaDeviceEnablePeerAccess) SUCCEEDS(cudaStreamSynchronize) SUCCEEDS(cudaStreamQuery)
 SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaEventQuery) SUCCEEDS(cudaEventSynchronize) SUCCEEDS(cudaEventDestroy)
 SUCCEEDS(cudaThreadExchangeStreamCaptureMode) SUCCEEDS(cudaGraphDestroy)
-SUCCEEDS(cudaGraphExecDestroy) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
+SUCCEEDS(cudaDeviceReset) SUCCEEDS(cudaGraphRetainUserObject) SUCCEEDS(cudaUserObjectRelease)
 SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop)
 
 // Memory
 SUCCEEDS(cudaHostRegister) SUCCEEDS(cudaHostUnregister) SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemPoolSetAttribute)
-SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaMemPoolTrimTo) SUCCEEDS(cudaDeviceSetGraphMemAttribute) SUCCEEDS(cuMemMap)
-SUCCEEDS(cuMemSetAccess) SUCCEEDS(cudaMemPrefetchAsync)
+SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaMemPoolTrimTo) SUCCEEDS(cudaDeviceSetGraphMemAttribute)
+SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuMemsetD32Async) SUCCEEDS(cuStreamWriteValue32) SUCCEEDS(cudaMemPrefetchAsync)
 
 // cuBLAS
 SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetStream_v2) SUCCEEDS(cublasSetWorkspace_v2) SUCCEEDS(cublasSetMathMode)
-SUCCEEDS(cublasSetPointerMode_v2) SUCCEEDS(cublasSetSmCountTarget) SUCCEEDS(cublasGemmEx) SUCCEEDS(cublasSgemmEx)
-SUCCEEDS(cublasGemmStridedBatchedEx) SUCCEEDS(cublasDotEx) SUCCEEDS(cublasSdot_v2) SUCCEEDS(cublasDdot_v2)
-SUCCEEDS(cublasCdotc_v2) SUCCEEDS(cublasCdotu_v2) SUCCEEDS(cublasZdotc_v2) SUCCEEDS(cublasZdotu_v2)
-SUCCEEDS(cublasSgemm_v2) SUCCEEDS(cublasDgemm_v2) SUCCEEDS(cublasCgemm_v2) SUCCEEDS(cublasZgemm_v2)
-SUCCEEDS(cublasSgemv_v2) SUCCEEDS(cublasDgemv_v2) SUCCEEDS(cublasCgemv_v2) SUCCEEDS(cublasZgemv_v2)
-SUCCEEDS(cublasSgemmStridedBatched) SUCCEEDS(cublasDgemmStridedBatched) SUCCEEDS(cublasCgemmStridedBatched)
-SUCCEEDS(cublasZgemmStridedBatched) SUCCEEDS(cublasStrsm_v2) SUCCEEDS(cublasDtrsm_v2) SUCCEEDS(cublasCtrsm_v2)
-SUCCEEDS(cublasZtrsm_v2) SUCCEEDS(cublasStrsmBatched) SUCCEEDS(cublasDtrsmBatched) SUCCEEDS(cublasCtrsmBatched)
-SUCCEEDS(cublasZtrsmBatched) SUCCEEDS(cublasLtDestroy) SUCCEEDS(cublasLtMatmul)
-#define IN_EACH_TYPE(name) SUCCEEDS(cublasS##name) SUCCEEDS(cublasD##name) SUCCEEDS(cublasC##name) SUCCEEDS(cublasZ##name)
-IN_EACH_TYPE(gelsBatched) IN_EACH_TYPE(geqrfBatched) IN_EACH_TYPE(getrfBatched) IN_EACH_TYPE(getrsBatched)
+SUCCEEDS(cublasSetPointerMode_v2) SUCCEEDS(cublasSetSmCountTarget) SUCCEEDS(cublasLtDestroy) SUCCEEDS(cublasDotEx)
+SUCCEEDS(cublasSdot_v2) SUCCEEDS(cublasDdot_v2) SUCCEEDS(cublasCdotc_v2) SUCCEEDS(cublasCdotu_v2)
+SUCCEEDS(cublasZdotc_v2) SUCCEEDS(cublasZdotu_v2)
+MULTIPLIES(cublasGemmEx) MULTIPLIES(cublasSgemmEx) MULTIPLIES(cublasGemmStridedBatchedEx) MULTIPLIES(cublasLtMatmul)
+#define IN_EACH_TYPE(name) \
+  MULTIPLIES(cublasS##name) MULTIPLIES(cublasD##name) MULTIPLIES(cublasC##name) MULTIPLIES(cublasZ##name)
+IN_EACH_TYPE(gemm_v2) IN_EACH_TYPE(gemv_v2) IN_EACH_TYPE(gemmStridedBatched) IN_EACH_TYPE(trsm_v2)
+IN_EACH_TYPE(trsmBatched) IN_EACH_TYPE(gelsBatched) IN_EACH_TYPE(geqrfBatched) IN_EACH_TYPE(getrfBatched)
+IN_EACH_TYPE(getrsBatched)
 
 // cuDNN
 SUCCEEDS(cudnnDestroy) SUCCEEDS(cudnnSetStream) SUCCEEDS(cudnnBackendSetAttribute) SUCCEEDS(cudnnBackendFinalize)
@@ -68,16 +68,11 @@ MAKES_HANDLE(cudaEventCreate) MAKES_HANDLE(cudaEventCreateWithFlags)
 MAKES_HANDLE(cudaUserObjectCreate) MAKES_HANDLE(__cudaGetKernel)
 MAKES_HANDLE(cudaLibraryLoadData) MAKES_HANDLE(cudaLibraryGetKernel) MAKES_HANDLE(cuModuleLoad)
 MAKES_HANDLE(cuModuleLoadData) MAKES_HANDLE(cuModuleLoadDataEx) MAKES_HANDLE(cuModuleGetFunction)
-MAKES_HANDLE(cublasLtCreate)
+MAKES_HANDLE(cublasLtCreate) MAKES_HANDLE(cudaIpcGetEventHandle) MAKES_HANDLE(cudaIpcOpenEventHandle)
 
-// Looked up when torch starts, and needed only between processes or devices
-REFUSES(cuMemExportToShareableHandle) REFUSES(cuMemImportFromShareableHandle) REFUSES(cuMemGetAddressRange)
-REFUSES(cuMemRetainAllocationHandle) REFUSES(cuMemGetAllocationPropertiesFromHandle) REFUSES(cuMemsetD32Async)
-REFUSES(cuStreamWriteValue32) REFUSES(cuMulticastAddDevice) REFUSES(cuMulticastBindMem) REFUSES(cuMulticastCreate)
-REFUSES(cuMulticastUnbind) REFUSES(cuOccupancyMaxActiveClusters)
-
-// Sharing memory between processes, sparse matrices, conditional graphs, and NCCL's own kinds of memory
-REFUSES(cudaIpcGetMemHandle) REFUSES(cudaIpcOpenMemHandle) REFUSES(cudaIpcGetEventHandle) REFUSES(cudaIpcOpenEventHandle)
+// Multicast, which no pretend card claims to have; sparse matrices; conditional graphs; and NCCL's own kinds of memory
+REFUSES(cuMulticastAddDevice) REFUSES(cuMulticastBindMem) REFUSES(cuMulticastCreate) REFUSES(cuMulticastUnbind)
+REFUSES(cuOccupancyMaxActiveClusters)
 REFUSES(cusparseCreate) REFUSES(cusparseLtInit) REFUSES(cudaGraphAddNode) REFUSES(cudaGraphConditionalHandleCreate)
 REFUSES(cudaStreamBeginCaptureToGraph) REFUSES(ncclMemAlloc) REFUSES(ncclCommWindowRegister) REFUSES(ncclCommShrink)
 REFUSES(ncclCommGrow) REFUSES(ncclCommRevoke) REFUSES(ncclCommSuspend) REFUSES(ncclCommResume) REFUSES(ncclCommMemStats)

@@ -1,4 +1,5 @@
 // NVML, behind pynvml and torch.cuda.utilization. Memory is the dry run's own; the rest is that of an idle card.
+// lookups.cpp answers for the functions that are not here.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -16,6 +17,13 @@ using Handle = uintptr_t;
 
 int write_text(char* to, unsigned length, const std::string& text) {
   return size_t(std::snprintf(to, length, "%s", text.c_str())) < length ? kOk : kTooSmall;
+}
+
+unsigned architecture() {  // nvmlDeviceArchitecture_t
+  constexpr unsigned kVolta = 5, kTuring = 6, kAmpere = 7, kAda = 8, kHopper = 9, kBlackwell = 10;
+  if (card().major == 7) return card().minor < 5 ? kVolta : kTuring;
+  if (card().major == 8) return card().minor < 9 ? kAmpere : kAda;
+  return card().major == 9 ? kHopper : kBlackwell;
 }
 
 struct ProcessV1 {
@@ -45,8 +53,6 @@ int list_processes(Handle handle, unsigned* count, Process* processes) {
 
 #define NVML_SUCCEEDS(name) \
   EXPORT int name() { return kOk; }
-#define NVML_LACKS(name) \
-  EXPORT int name() { return kNotSupported; }
 #define NVML_ANSWERS(name, value) \
   EXPORT int name(Handle, unsigned* answer) { return *answer = value, kOk; }
 #define NVML_ANSWERS_FOR_ANY_PART(name, value) \
@@ -55,14 +61,17 @@ int list_processes(Handle handle, unsigned* count, Process* processes) {
 // clang-format off
 NVML_SUCCEEDS(nvmlInit) NVML_SUCCEEDS(nvmlInit_v2) NVML_SUCCEEDS(nvmlInitWithFlags) NVML_SUCCEEDS(nvmlShutdown)
 NVML_SUCCEEDS(nvmlDeviceSetCpuAffinity)
-NVML_LACKS(nvmlDeviceGetNvLinkState) NVML_LACKS(nvmlDeviceGetNvLinkRemoteDeviceType) NVML_LACKS(nvmlDeviceGetFanSpeed)
-NVML_LACKS(nvmlDeviceGetNvLinkRemotePciInfo_v2) NVML_LACKS(nvmlDeviceGetMigMode)
-NVML_LACKS(nvmlDeviceGetTotalEnergyConsumption) NVML_LACKS(nvmlDeviceGetSerial)
+NVML_ANSWERS(nvmlDeviceGetPersistenceMode, 1) NVML_ANSWERS(nvmlDeviceGetDisplayActive, 0)
+NVML_ANSWERS(nvmlDeviceGetMemoryBusWidth, 5120) NVML_ANSWERS(nvmlDeviceGetNumGpuCores, 128 * card().multiprocessors)
+NVML_ANSWERS(nvmlDeviceGetMaxPcieLinkGeneration, 4) NVML_ANSWERS(nvmlDeviceGetCurrPcieLinkGeneration, 4)
+NVML_ANSWERS(nvmlDeviceGetMaxPcieLinkWidth, 16) NVML_ANSWERS(nvmlDeviceGetCurrPcieLinkWidth, 16)
+NVML_ANSWERS(nvmlDeviceGetBrand, 2) NVML_ANSWERS(nvmlDeviceGetArchitecture, architecture())
+NVML_ANSWERS(nvmlDeviceGetNumaNodeId, 0) NVML_ANSWERS(nvmlDeviceGetPowerState, 0)
 NVML_ANSWERS(nvmlDeviceGetPowerUsage, 70'000) NVML_ANSWERS(nvmlDeviceGetEnforcedPowerLimit, 300'000)
 NVML_ANSWERS(nvmlDeviceGetPowerManagementLimit, 300'000) NVML_ANSWERS(nvmlDeviceGetComputeMode, 0)
 NVML_ANSWERS(nvmlDeviceGetPerformanceState, 0) NVML_ANSWERS(nvmlDeviceIsMigDeviceHandle, 0)
 NVML_ANSWERS_FOR_ANY_PART(nvmlDeviceGetTemperature, 30) NVML_ANSWERS_FOR_ANY_PART(nvmlDeviceGetClockInfo, 1980)
-NVML_ANSWERS_FOR_ANY_PART(nvmlDeviceGetMaxClockInfo, 1980)
+NVML_ANSWERS_FOR_ANY_PART(nvmlDeviceGetMaxClockInfo, 1980) NVML_ANSWERS_FOR_ANY_PART(nvmlDeviceGetPcieThroughput, 0)
 
 EXPORT const char* nvmlErrorString(int status) {
   // clang-format on
@@ -125,6 +134,15 @@ EXPORT int nvmlDeviceGetPciInfo_v3(Handle handle, PciInfo* info) {
 EXPORT int nvmlDeviceGetCpuAffinity(Handle, unsigned words, unsigned long* processors) {
   return std::memset(processors, 0xff, words * sizeof *processors), kOk;
 }
+
+// The chips made for data centres are taken to be joined by NVLink, and the others by PCIe alone.
+EXPORT int nvmlDeviceGetP2PStatus(Handle, Handle, int capability, unsigned* status) {
+  constexpr int kNvLink = 2, kIsSupported = 0, kIsNotSupported = 5;
+  const bool has_nvlink = card().major == 9 || card().major == 10 || (card().major < 9 && card().minor == 0);
+  return *status = capability != kNvLink || has_nvlink ? kIsSupported : kIsNotSupported, kOk;
+}
+
+EXPORT int nvmlDeviceGetMigMode(Handle, unsigned* now, unsigned* pending) { return *now = *pending = 0, kOk; }
 
 struct FabricInfo {  // how every version of nvmlGpuFabricInfoV_t begins
   unsigned version;

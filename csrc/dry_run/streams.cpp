@@ -1,34 +1,19 @@
-// Streams, events, graphs and kernels. Work is never queued, so it is always complete.
+// Streams, events and kernels. Work is never queued, so it is always complete.
 #include <driver_types.h>
 
 #include <algorithm>
-#include <mutex>
-#include <unordered_map>
 
 #include "card.h"
+#include "graphs.h"
 #include "memory.h"
 #include "usage.h"
 
 namespace dry_run {
 namespace {
 
-std::mutex lock;
-auto& captures = *new std::unordered_map<void*, void*>;  // stream or event -> the graph that it is part of
-
-void* capture_of(void* handle) {
-  std::lock_guard guard(lock);
-  auto entry = captures.find(handle);
-  return entry == captures.end() ? nullptr : entry->second;
-}
-
-int join_capture(void* handle, void* graph) {
-  std::lock_guard guard(lock);
-  if (graph) captures[handle] = graph;
-  return kOk;
-}
-
 int launch(void** arguments) {
   touch_arguments(arguments);
+  count_node(Node::kKernel);
   return take_once(current_device(), Overhead::kKernels) ? kOk : fail(kNoMemory);
 }
 
@@ -54,44 +39,6 @@ EXPORT int cudaStreamCreate(void** stream) {
 EXPORT int cudaStreamCreateWithFlags(void** stream) { return cudaStreamCreate(stream); }
 EXPORT int cudaStreamCreateWithPriority(void** stream) { return cudaStreamCreate(stream); }
 
-EXPORT int cudaStreamBeginCapture(void* stream) {
-  void* graph = new_handle();
-  begin_noting_writes(graph);
-  return join_capture(stream, graph);
-}
-
-EXPORT int cudaEventRecord(void* event, void* stream) { return join_capture(event, capture_of(stream)); }
-EXPORT int cudaEventRecordWithFlags(void* event, void* stream) { return cudaEventRecord(event, stream); }
-EXPORT int cudaStreamWaitEvent(void* stream, void* event) { return join_capture(stream, capture_of(event)); }
-
-EXPORT int cudaStreamEndCapture(void* stream, void** graph) {
-  end_noting_writes();
-  *graph = capture_of(stream);
-  std::lock_guard guard(lock);
-  std::erase_if(captures, [&](const auto& entry) { return entry.second == *graph; });
-  return kOk;
-}
-
-EXPORT int cudaStreamIsCapturing(void* stream, int* status) {
-  return *status = capture_of(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone, kOk;
-}
-
-EXPORT int cudaStreamGetCaptureInfo(void* stream, int* status, void** id, void** graph) {
-  if (id) *id = capture_of(stream);
-  if (graph) *graph = capture_of(stream);
-  return cudaStreamIsCapturing(stream, status);
-}
-
-EXPORT int cudaStreamGetCaptureInfo_v2(void* stream, int* status, void** id, void** graph) {
-  return cudaStreamGetCaptureInfo(stream, status, id, graph);
-}
-
-// A graph is its own executable form.
-EXPORT int cudaGraphInstantiate(void** executable, void* graph) { return *executable = graph, kOk; }
-EXPORT int cudaGraphInstantiateWithFlags(void** executable, void* graph) { return *executable = graph, kOk; }
-EXPORT int cudaGraphLaunch(void* graph) { return touch_writes_of(graph), kOk; }
-
-EXPORT int cudaGraphGetNodes(void*, void*, size_t* count) { return *count = 1, kOk; }
 EXPORT int cudaStreamGetPriority(void*, int* priority) { return *priority = 0, kOk; }
 EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return *least = 0, *greatest = -5, kOk; }
 EXPORT int cudaEventElapsedTime(float* milliseconds) { return *milliseconds = 1, kOk; }  // callers divide by it

@@ -50,7 +50,7 @@ std::atomic<bool> is_taken[kMaxDevices][size_t(Overhead::kCount)];
 
 // A dry run inside another may have other cards, and then shares none with it.
 std::string users_folder() {
-  const std::string cards = card().name + std::to_string(card().capacity) + " " + std::to_string(card().count);
+  const std::string cards = card().name + std::to_string(card().limit) + " " + std::to_string(card().count);
   return run()->folder + "/cards-" + std::to_string(std::hash<std::string>()(cards));
 }
 
@@ -116,7 +116,9 @@ bool take(int device, size_t bytes) {
   if (!exists(device)) return false;
   const int card_number = visible_cards()[device];
   Accounts accounts;
-  if (bytes > card().capacity - total(read_users(card_number))) return false;
+  const size_t in_use = total(read_users(card_number));
+  if (bytes > card().limit - in_use) return false;
+  if (in_use + bytes > card().capacity) note_in_trial("past-capacity");
   used[card_number] += bytes;
   publish(card_number);
   take_the_drivers_time();
@@ -127,19 +129,21 @@ bool take(int device, size_t bytes) {
 
 bool take_memory(int device, size_t bytes) { return take_once(device, Overhead::kContext) && take(device, bytes); }
 
+bool take_for_library(int device, size_t bytes, const char* what) {
+  if (take(device, bytes)) return true;
+  std::fprintf(stderr, "line_memprof: dry run: cuda:%d has no room for %s (about %zu MB, outside torch's allocator).\n",
+               device, what, bytes / 1000000);
+  note_in_trial("no-room");
+  return false;
+}
+
 bool take_overhead(int device, Overhead overhead, size_t* taken) {
   if (overhead != Overhead::kContext && !take_once(device, Overhead::kContext)) return false;
   std::lock_guard guard(lock);
   // So that a card made tiny with --gpu-memory is still of use, a process's overheads take half of it at most.
   const Cost cost = cost_of(overhead);
-  const size_t bytes = std::min(cost.bytes, card().capacity / 2 - overheads[device]);
-  if (!take(device, bytes)) {
-    std::fprintf(stderr,
-                 "line_memprof: dry run: cuda:%d has no room for %s (about %zu MB, outside torch's allocator).\n",
-                 device, cost.what, bytes / 1000000);
-    note_in_trial("no-room");
-    return false;
-  }
+  const size_t bytes = std::min(cost.bytes, card().limit / 2 - overheads[device]);
+  if (!take_for_library(device, bytes, cost.what)) return false;
   overheads[device] += bytes;
   if (taken) *taken = bytes;
   return true;
@@ -175,6 +179,6 @@ std::map<pid_t, size_t> users_of(int card_number) {
   return read_users(card_number);
 }
 
-size_t used_on(int card_number) { return total(users_of(card_number)); }
+size_t used_on(int card_number) { return std::min(total(users_of(card_number)), card().capacity); }
 
 }  // namespace dry_run

@@ -13,6 +13,7 @@ enum class Overhead { kContext, kKernels, kStreams, kBlasHandle, kDnnHandle, kSo
 
 // Each gives false if the card has no room. The first use of a device also takes a context.
 bool take_memory(int device, size_t bytes);
+bool take_for_library(int device, size_t bytes, const char* what);  // a failure is named on stderr
 bool take_overhead(int device, Overhead overhead, size_t* taken = nullptr);
 bool take_once(int device, Overhead overhead);
 

@@ -21,6 +21,8 @@ enum Origin : uint8_t {
   kGathered,
   kReducing,
   kKeyValueCache,
+  kEngineCache,
+  kEngineWeights,
   kEvaluationOutputs,
   kLoss,
   kCublas,

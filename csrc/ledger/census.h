@@ -5,6 +5,7 @@
 // new moment replaces the old.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "../probe_api.h"
@@ -43,6 +44,10 @@ class Census {
   };
   Released release(uint64_t address, const Position& where);
   void survived_backward(uint64_t address);
+
+  // sleep.cpp. A block is released while it sleeps, and then comes back as what it was.
+  void put_to_sleep(uint64_t address);
+  void wake(uint64_t address);
 
   // From Python. A block that is older than the profiler is taken in, at the given size.
   void label(int device, uint64_t address, int64_t bytes, Kind kind, Origin origin);
@@ -139,6 +144,7 @@ class Census {
 
   FlatMap<Tracked> blocks_;
   FlatMap<Detail> details_;
+  std::map<uint64_t, Tracked> sleeping_;
   std::vector<Device> devices_;
   uint64_t span_start_ = 0;
   int failed_device_ = -1;

@@ -26,6 +26,7 @@ struct JournalEntry {
     kFree,
     kReserve,  // `count` is an index in the batch's reservations
     kDrift,
+    kSleep,        // of a segment; `count` is 1 as it falls asleep, and 0 as it wakes
     kTime,         // `value` is in microseconds
     kPinned,       // `count` is an index in the batch's pinned events
     kCodeEvents,   // nothing happened but its thread's code events

@@ -98,6 +98,7 @@ void Ledger::set_level(int index, int64_t level, const Line* line, const Cause& 
   if (level > device.peak) {
     device.peak = level;
     device.peak_event = device.events;
+    device.asleep_at_peak = device.asleep;
     ++device.peak_number;
     census_.note_peak(index, level, position_of(cause));
   }
@@ -111,6 +112,7 @@ void Ledger::begin_span() {
 
 void Ledger::rebase(int index, int64_t allocated, int64_t reserved) {
   Device& device = device_at(index);
+  allocated -= device.asleep, reserved -= device.reserved_asleep;
   if (!device.known) device.start = allocated;
   if (reserved != device.reserved) device.segments.forget();
   device.known = true;
@@ -168,7 +170,7 @@ void Ledger::disown(uint64_t address, const Cause& cause) {
   const Block* block = blocks_.find(address);
   if (released.was_recast)
     for (auto& [device, owned] : owner(actor_of(cause)).owned) owned.is_model = true;
-  if (!block) return;
+  if (!block) return forget_sleeping_block(address);
   Owned& owned = block->owner->owned.on(block->device);
   owned.holding.change(-block->bytes, devices_[block->device].peak_number);
   if (released.origin == kCublas) owned.workspace_bytes -= block->bytes;
@@ -183,7 +185,8 @@ void Ledger::drift(int index, int64_t bytes, const Cause& cause) { charge(index,
 void Ledger::reserve(const LmpEvent& event, const Cause& cause) {
   const Actor actor = actor_of(cause);
   Device& device = device_at(event.device);
-  device.reserved += event.bytes;
+  if (event.bytes < 0 && sleeping_segments_.erase(event.address)) device.reserved_asleep += event.bytes;
+  else device.reserved += event.bytes;
   if (event.bytes > 0) {
     const Segment segment{
         event.address, event.bytes, &owner(actor),      actor.stack ? actor.stack->stream_setter : nullptr,

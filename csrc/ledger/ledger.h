@@ -4,6 +4,7 @@
 
 #include <array>
 #include <deque>
+#include <set>
 
 #include "census.h"
 #include "failures.h"
@@ -57,10 +58,14 @@ class Ledger {
   void drift(int device, int64_t bytes, const Cause& cause);  // a change that is not known block by block
   void fail(int device, int64_t requested, int64_t free, double memory_fraction, const Cause& cause);
 
+  // sleep.cpp
+  void change_sleep(int device, uint64_t segment, int64_t bytes, bool falls_asleep, const Cause& cause);
+  int64_t asleep_on(int device) const;
+
   // The release of a block, which its owner notes even while the ledger is off.
   void disown(uint64_t address, const Cause& cause);
   void expect_block(uint64_t address) const { blocks_.prefetch(address); }
-  bool owns_blocks() const { return blocks_.size() > 0 || census_.tracks_blocks(); }
+  bool owns_blocks() const { return blocks_.size() > 0 || !sleeping_blocks_.empty() || census_.tracks_blocks(); }
 
   void label(int device, uint64_t address, int64_t bytes, Kind kind, Origin origin);
 
@@ -96,6 +101,7 @@ class Ledger {
   struct Device {
     bool known = false, used = false, ran_model = false, has_outside = false;
     int64_t start = 0, level = 0, peak = 0, reserved = 0, peak_reserved = 0, events = 0, peak_event = 0;
+    int64_t asleep = 0, reserved_asleep = 0, most_asleep = 0, asleep_at_peak = 0;  // none of it is in those above
     int64_t recent_high = 0;  // since the last pulse
     uint64_t peak_number = 0, failure_serial = 0;
     std::array<int64_t, kPhases> phase_peaks{-1, -1, -1, -1, -1};
@@ -128,11 +134,16 @@ class Ledger {
   void begin_phase(Phase phase);
   void note_landmark(Origin origin, const Path& path);
   std::vector<ReserveReport> reserve_report(int device) const;
+  int64_t put_to_sleep(uint64_t begin, uint64_t end);  // these two give the bytes of the blocks in that range
+  int64_t wake(uint64_t begin, uint64_t end);
+  void forget_sleeping_block(uint64_t address);
 
   std::deque<Function> functions_;
   std::deque<Line> lines_;
   CallPaths paths_;
   Blocks blocks_;
+  std::map<uint64_t, Block> sleeping_blocks_;
+  std::set<uint64_t> sleeping_segments_;
   std::vector<Device> devices_;
   Failures failures_;
   uint64_t failure_serial_ = 0;

@@ -73,6 +73,8 @@ void Recorder::record(const LmpEvent& event, const LmpTotals* totals) {
 
   journal_.note_time();
   Thread& thread = this_thread();
+  if (event.kind >= LMP_SEGMENT) sleep_.note_reservation(event);
+  if (sleep_.is_needed()) look_for_sleep(&thread, event.kind < LMP_SEGMENT);
   switch (event.kind) {
     case LMP_ALLOCATE:
       if (bytes) return record_block(event, bytes, thread);
@@ -148,6 +150,8 @@ void Recorder::settle_own_blocks() {
 
 void Recorder::settle_all() {
   for (int index = 0; index < device_count_; ++index) settle(index, rebasing_ > 0);
+  Guard guard(lock_);
+  look_for_sleep(current_thread, false);
 }
 
 }  // namespace lmp

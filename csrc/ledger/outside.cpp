@@ -35,13 +35,14 @@ bool Recorder::read_outside(Thread* thread) {
   for (const int device : devices) {
     LmpTotals before{}, after{};
     const bool has_totals = device < device_count_ && probe_->read_totals(device, &before);
-    const CardUse use = driver.use_of(device, before.reserved);
+    const int64_t reserved = awake_part(device, before).reserved;
+    const CardUse use = driver.use_of(device, reserved);
     if (has_totals && probe_->read_totals(device, &after) && after.reserved != before.reserved) continue;
     const bool is_own = use.own >= 0;
     if (!is_own) outside_.doubts |= use.used >= 0 ? kFromCardTotals : kDriverSilent;
     if (!is_own && use.used < 0) continue;
 
-    const OutsideWatch::Level now{(is_own ? use.own : use.used) - before.reserved, is_own};
+    const OutsideWatch::Level now{(is_own ? use.own : use.used) - reserved, is_own};
     const int64_t at_first = is_own ? 0 : use.used_before >= 0 ? use.used_before : now.bytes;
     OutsideWatch::Level& known =
         outside_.levels.try_emplace(device, OutsideWatch::Level{at_first, is_own}).first->second;

@@ -85,6 +85,7 @@ void Recorder::rebase(Ledger& ledger) {
     update_interest();
     for (int index = 0; index < device_count_; ++index)
       ledger.rebase(index, devices_[index].allocated, devices_[index].reserved);
+    sleep_.for_each([&](const auto& one) { ledger.change_sleep(one.device, one.address, one.bytes, one.is_asleep, {}); });
   }
   check_caching();
 }
@@ -175,7 +176,7 @@ void Recorder::adopt_frame(uint64_t thread_id, Function* function, int line) {
 std::vector<LmpTotals> Recorder::totals_by_device() {
   std::vector<LmpTotals> levels;
   for (int index = 0; index < device_count_; ++index)
-    if (LmpTotals totals; probe_->read_totals(index, &totals)) levels.push_back(totals);
+    if (LmpTotals totals; probe_->read_totals(index, &totals)) levels.push_back(awake_part(index, totals));
   return levels;
 }
 
@@ -318,6 +319,7 @@ void Recorder::after_fork_in_child() {
       for (auto& stack : thread->stacks) stack->reset();
   journal_.backward_calls.clear();
   in_backward_ = false;
+  sleep_ = {};
   update_interest();
 }
 

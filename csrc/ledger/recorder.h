@@ -10,6 +10,7 @@
 
 #include "journal.h"
 #include "outside.h"
+#include "sleep.h"
 #include "spin_lock.h"
 
 namespace lmp {
@@ -79,7 +80,7 @@ class alignas(64) Recorder {
 
   void enter_backward(bool keeps_graph, bool creates_graph);
   void leave_backward();
-  std::vector<LmpTotals> totals_by_device();
+  std::vector<LmpTotals> totals_by_device();  // without what is asleep
   void check_caching();
   uint64_t entries_replayed_by_helper() const { return journal_.entries_replayed_by_helper; }
 
@@ -144,6 +145,10 @@ class alignas(64) Recorder {
   void end_slow_stretch(Thread& thread, uint64_t key, uint64_t taken);
   bool read_outside(Thread* thread);
 
+  // sleep.cpp
+  void look_for_sleep(Thread* thread, bool is_quick);  // with the lock
+  LmpTotals awake_part(int device, LmpTotals totals);  // without it
+
   // operators.cpp
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
@@ -165,6 +170,7 @@ class alignas(64) Recorder {
   Journal journal_;
   Device devices_[128];  // torch numbers them with a signed byte
   OutsideWatch outside_;
+  SleepWatch sleep_;
 };
 
 // At a fixed address, and never destroyed: blocks are freed until the process ends.

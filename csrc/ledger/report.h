@@ -77,6 +77,7 @@ struct DeviceReport {
   std::vector<ReserveReport> reserve;
   bool ran_model;
   uint64_t failure_serial;  // of `at_failure`
+  int64_t asleep_at_peak, asleep_at_end, most_asleep;
 };
 
 struct UsageReport {

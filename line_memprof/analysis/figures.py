@@ -41,6 +41,8 @@ def document(recording: Recording) -> schema.Document:
         result["verdict"] = judged
     if recording.coverage:
         result["coverage"] = recording.coverage
+    if recording.serving:
+        result["serving"] = recording.serving
     if recording.work:
         result["work"] = recording.work
     if recording.uncomputed_reads:
@@ -79,6 +81,8 @@ def _device(recording: Recording, name: str, history: DeviceHistory) -> schema.D
         device["peak_stack"] = paths.stack(recording, census.path)
     if pools := shares.graph_pools(recording, history.reserve):
         device["graph_pools"] = pools
+    if history.asleep and history.asleep["most"]:
+        device["asleep"] = history.asleep
     if history.phases is not None:
         device["phases"] = dict(history.phases)
     if history.timeline is not None:

@@ -6,7 +6,7 @@ from line_memprof.analysis.values import Doubts
 from line_memprof.data.places import bare_place
 from line_memprof.data.profile import room_for_allocator
 from line_memprof.data.recording import DeviceHistory, Recording
-from line_memprof.data.schema import Document, PossibleError, Verdict
+from line_memprof.data.schema import Document, PossibleError, Serving, Verdict
 
 # What is outside the allocator differs between drivers and cards by a few hundred megabytes.
 CLOSE_SHARE = 0.02
@@ -26,6 +26,15 @@ def margin(capacity: int, error: PossibleError) -> float:
     return max(CLOSE_SHARE * capacity, error["reserved"] + error["outside"])
 
 
+def engines_headroom(serving: Serving, on_card: int) -> int:
+    """What else could be on the card before it would not start. Its cache gives way, down to one request."""
+    cache, requests = serving["kv_cache_bytes"], serving["full_requests"]
+    if not (cache and requests):
+        return on_card
+    spare = max(round(cache * (1 - 1 / requests)), 0)
+    return spare if serving["sizes_cache_last"] else min(spare, on_card)
+
+
 def verdict(recording: Recording) -> Verdict | None:
     """That of the device with the least room. None unless this is a whole dry run that used a GPU."""
     if not (recording.dry_run and recording.is_whole_program and recording.run and recording.devices):
@@ -40,6 +49,8 @@ def verdict(recording: Recording) -> Verdict | None:
         return early
     if recording.lower_bound:
         return {**found, "outcome": "unknown", "doubt": "lower_bound"}
+    if recording.serving and not recording.serving.get("was_rehearsed"):
+        return {**found, "outcome": "unknown", "doubt": "ended_early"}
     if recording.failures:
         return {**found, "outcome": "too_close", "doubt": "caught_errors"}
     return found
@@ -68,6 +79,8 @@ def _by_size(recording: Recording, name: str, history: DeviceHistory) -> Verdict
     if footprint is None or history.peak_reserved is None:
         return {"outcome": "unknown", "device": name, "needs": None, "headroom": None, "doubt": "not_measured"}
     headroom = max(room_for_allocator(footprint) - history.peak_reserved, 0)
+    if recording.serving and recording.serving["has_own_process"]:
+        headroom = engines_headroom(recording.serving, headroom)
     least = margin(footprint.get("limit", footprint["capacity"]), possible_error(recording, history))
     needs, outcome = history.peak_reserved + footprint["outside"], "fits" if headroom >= least else "too_close"
     return {"outcome": outcome, "device": name, "needs": needs, "headroom": headroom, "doubt": None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import shlex
@@ -13,7 +14,8 @@ from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import has_card
 from line_memprof.errors import MemprofError
 from line_memprof.planning.advice import advising, report
-from line_memprof.planning.advice.trying import Trials
+from line_memprof.planning.advice.trying import NONE, Trials
+from line_memprof.planning.serving.advice import EngineAdvice
 from line_memprof.session.outputs import check_writable
 from line_memprof.terminal import Terminal
 
@@ -39,8 +41,14 @@ def main(argv: list[str]) -> int:
     with planning.running_trials() as runner:
         planning.show_progress("Running the job as it is, and then with each edit. Ctrl-C gives the best plan so far.")
         trials = Trials(job, runner, lambda *trial: planning.show_progress(*report.progress(*trial)))
-        advice = advising.advise(trials, main_file, has_card=has_card(arguments), tries_all=arguments.all)
-        document = report.document(advice)
+        advice: advising.Advice | EngineAdvice
+        if (baseline := trials.outcome(NONE)).is_serving:
+            editor = advising.editor_for(baseline.profiles, main_file, job.program, baseline.configs)
+            advice = EngineAdvice(trials, editor, tries_all=arguments.all)
+            document, write = advice.document, advice.write
+        else:
+            advice = advising.advise(trials, main_file, has_card=has_card(arguments), tries_all=arguments.all)
+            document, write = report.document(advice), functools.partial(report.write, advice)
     patched, status = trials.patched(advice.plan), 128 + signal.SIGINT if advice.was_interrupted else 0
     if arguments.patch is not None:
         write_atomically(arguments.patch, patched.diff(hides_secrets=False), 0o600 if patched.has_secret else None)
@@ -49,7 +57,7 @@ def main(argv: list[str]) -> int:
         return status
     terminal = Terminal()
     planning.write_notices(arguments, document["warnings"], terminal)
-    report.write(advice, terminal)
+    write(terminal)
     if patched.contents and arguments.patch is not None:
         terminal.line(f"Apply it with: git apply {shlex.quote(arguments.patch)}")
     elif patched.contents:

@@ -16,10 +16,13 @@ from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import has_card
 from line_memprof.editing.constant import ConfigKey, Constant
 from line_memprof.editing.patch import Patched
+from line_memprof.engines import vllm
 from line_memprof.planning import largest, needs, trial, wording
 from line_memprof.planning.outcome import Outcome
 from line_memprof.planning.runner import Runner
 from line_memprof.planning.search import MOST_RUNS, Axis, Search
+from line_memprof.planning.serving.search import EngineSearch, option_named, option_set_to
+from line_memprof.planning.serving.starting import Start
 from line_memprof.remedies import expandable_segments
 from line_memprof.sources.live.calls import process_options
 from line_memprof.terminal import Styled, Terminal
@@ -30,7 +33,8 @@ _EXAMPLES = """examples:
   memprof fit train.py                             what it needs, and the cards that hold it
   memprof fit --gpu L4 train.py --batch-size {}    the largest value that runs
   memprof fit --gpu L4 --vary SEQ_LEN train.py     the same, for a constant or a config key
-  memprof fit --gpu H100 --world-size {} train.py  the fewest GPUs"""
+  memprof fit --gpu H100 --world-size {} train.py  the fewest GPUs
+  memprof fit --gpu L4 vllm serve MODEL            whether it starts, and its KV cache"""
 
 
 def _world_size(text: str) -> int | str:
@@ -90,8 +94,11 @@ def main(argv: list[str]) -> int:
         if varied:
             answer = _search(job, arguments, setting, run, runner)
         else:
-            card = job.card if has_card(arguments) else None
-            answer = needs.answer(card, functools.partial(run, job, ""), functools.partial(runner.check_values, job))
+            card, run_job = job.card if has_card(arguments) else None, functools.cache(functools.partial(run, job, ""))
+            if run_job(False).is_serving:
+                answer = Start.of(run_job).answer()
+            else:
+                answer = needs.answer(card, run_job, functools.partial(runner.check_values, job))
     _write(answer, arguments)
     return int(answer.is_hopeless)
 
@@ -121,10 +128,20 @@ def _search(
             edits=patched.contents,
         )
 
+    @functools.cache
     def run_with(value: int, is_limited: bool, is_expandable: bool) -> Outcome:
         changed = job_with(value).with_variables(expandable if is_expandable else {})
         return run(changed, f"{name} {value}{' and expandable segments' * is_expandable}, ", is_limited)
 
+    def start_with(value: int) -> Start:
+        return Start.of(lambda is_limited: run_with(value, is_limited, False))
+
+    # An engine's length and its number of GPUs have searches of their own, which begin elsewhere.
+    option = option_named(name)
+    first = vllm.LONGEST_THAT_FITS if option == vllm.LENGTH else axis.low if option else axis.first
+    if axis.low > 0 and run_with(first, False, False).is_serving:
+        option = option or option_set_to(start_with(first), first)
+        return EngineSearch(name, option, (axis.low, axis.high), start_with).answer(axis.first)
     search = Search(axis, job.card, run_with)
     search.run()
     if best := search.best:

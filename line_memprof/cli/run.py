@@ -19,7 +19,7 @@ from line_memprof.cli import commands, targets
 from line_memprof.cli.arguments import Parser, comma_separated, positive
 from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
 from line_memprof.cli.program import Program
-from line_memprof.dry_run import janitor, jupyter, peers
+from line_memprof.dry_run import engines, janitor, jupyter, peers
 from line_memprof.dry_run.cards import Card
 from line_memprof.dry_run.guard import Guard, check_within_current_run
 from line_memprof.errors import MemprofError
@@ -178,6 +178,8 @@ def _pretend_machine(arguments: argparse.Namespace) -> tuple[Card, int, dict[str
     card, size = card_of(arguments), arguments.world_size
     count = arguments.gpu_count or min(size or 0, peers.RANKS_IN_A_NODE) or int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
     variables = {dry_run.CARD_VARIABLE: card.to_environment(count)}
+    if not (arguments.gpu_count or size):
+        variables[engines.ANY_COUNT_VARIABLE] = "1"
     return card, count, variables | (peers.variables(size, arguments.rank or 0, count) if size else {})
 
 

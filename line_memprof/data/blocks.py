@@ -26,6 +26,8 @@ class Origin(enum.IntEnum):
     GATHERED = enum.auto()
     REDUCING = enum.auto()
     KEY_VALUE_CACHE = enum.auto()
+    ENGINE_CACHE = enum.auto()  # a serving engine's, which fills its share of the card by design
+    ENGINE_WEIGHTS = enum.auto()
     EVALUATION_OUTPUTS = enum.auto()
     LOSS = enum.auto()
     CUBLAS = enum.auto()
@@ -62,6 +64,8 @@ KNOWN_NAMES = {
     Origin.AUTOCAST_COPY: "autocast_weights",
     Origin.MASTER_WEIGHT: "master_weights",
     Origin.KEY_VALUE_CACHE: "key_value_cache",
+    Origin.ENGINE_CACHE: "engine_cache",
+    Origin.ENGINE_WEIGHTS: "engine_weights",
     Origin.CHECKPOINT: "checkpoint",
     Origin.LOADED: "loaded_tensors",
     Origin.WEIGHT_COPY: "weight_copies",

@@ -12,7 +12,7 @@ from typing import Any
 from line_memprof.data.blocks import Census, Graphs, ModelInput, Origin, Segments
 from line_memprof.data.calls import Call
 from line_memprof.data.profile import key_of
-from line_memprof.data.schema import Coverage, Footprint, Function, Module, Place, Run, Tensor, UncomputedRead, Work
+from line_memprof.data.schema import Asleep, Coverage, Footprint, Function, Module, Place, Run, Serving, Tensor, UncomputedRead, Work
 
 ROOT = 0  # the path that owns what no profiled line does
 
@@ -146,6 +146,7 @@ class DeviceHistory:
     reserve: list[Segments] = field(default_factory=list)
     ran_model: bool = False  # a module call or a backward pass allocated on it
     footprint: Footprint | None = None
+    asleep: Asleep | None = None
     guessed_workspace: int = 0  # the most that a dry run thinks one convolution could take
 
 
@@ -271,6 +272,7 @@ class Recording:
     will_run_again: bool = False  # with other stand-in values, which will show whether those reads matter
     coverage: Coverage | None = None
     work: Work | None = None
+    serving: Serving | None = None
 
     def add_keepers(self, keepers: dict[int, Keeper]) -> None:
         """A line that fills a keeper often allocates nothing, so its function may be new to the Recording."""

@@ -143,7 +143,16 @@ class PossibleError(TypedDict):
     outside: int  # for NCCL's buffers between ranks
 
 
+class Asleep(TypedDict):
+    """Blocks whose pages the program had unmapped. torch counts them as allocated, and no other figure here does."""
+
+    at_peak: int
+    at_end: int
+    most: int
+
+
 class _DeviceDetail(TypedDict, total=False):
+    asleep: Asleep
     at_peak_kinds: dict[str, int]
     at_peak_shares: list[Share]  # largest first; the smallest are left out
     peak_phase: str
@@ -368,7 +377,40 @@ class Work(TypedDict):
     random_numbers: int | None  # drawn on the GPU by the end of the first step, or of a run that has none
 
 
+class Refusal(TypedDict):
+    """An engine found too little memory to start."""
+
+    message: str
+    room: int | None  # for its cache. It can be negative
+    needed: int | None  # by one request of the longest length
+    longest_length: int | None  # that there is room for
+
+
+class _ServingDetail(TypedDict, total=False):
+    refusal: Refusal
+    was_rehearsed: bool  # a dry run has had it run its largest prefill and decode
+
+
+class Serving(_ServingDetail):
+    """How a serving engine divided one GPU. A figure is None if the engine did not get as far as that."""
+
+    engine: str  # its name and version
+    device: str
+    has_own_process: bool  # and is not inside a trainer's
+    sizes_cache_last: bool  # from what is really left after its warm-up
+    options: dict[str, Any]  # as the engine settled them
+    budget: int | None  # what it may take of the card
+    weights: int | None
+    activations: int | None  # the room that it leaves for its largest batch
+    outside_torch: int | None  # before the graphs and the cache: the context, kernels and NCCL
+    cuda_graphs: int | None
+    kv_cache_bytes: int | None
+    kv_cache_tokens: int | None
+    full_requests: float | None  # of the longest length, that the cache holds at one time
+
+
 class _DocumentDetail(TypedDict, total=False):
+    serving: Serving
     calls: list[SavedCall]
     options: dict[str, Any]  # those of the whole process, as the profile was taken
     cells: dict[str, str]  # a notebook's name for each file that is one of its cells, such as `In[5]`

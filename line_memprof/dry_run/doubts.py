@@ -24,7 +24,7 @@ from line_memprof.data.schema import UncomputedRead
 from line_memprof.dry_run import runtime
 
 # Stop tokens never match uncomputed ones, so these loops run to their longest, which is the case to plan for.
-_RUNS_TO_THE_LIMIT = "/transformers/generation/"
+_RUN_TO_THE_LIMIT = ("/transformers/generation/", "/vllm/v1/")
 # Its samplers draw again while any value is out of range, which the usual ranges make rare.
 _INITIALISES = "/torch/nn/init.py"
 _PRINTS_OR_SAVES = ("/torch/_tensor_str.py", "/torch/serialization.py", "/safetensors/")
@@ -134,7 +134,7 @@ def _note(event: Event, what: str, device: int, reach: int) -> Reply:
     if event in _READ_KINDS and any(frame.f_code.co_filename.endswith(_INITIALISES) for frame in own):
         return Reply.GIVE_ZERO
     is_about_values = event in _READ_KINDS or event is Event.SHAPE
-    if is_about_values and (_RUNS_TO_THE_LIMIT in cause.file or _stays_in_library(own, event)):
+    if is_about_values and (any(part in cause.file for part in _RUN_TO_THE_LIMIT) or _stays_in_library(own, event)):
         return Reply.GO_ON
     if event in _READ_KINDS:
         _reads[user, event] = time.monotonic()

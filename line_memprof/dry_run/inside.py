@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from line_memprof import patches, real_files
-from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, hub, hub_pushes, network, peers, preloading, trackers
+from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, engines, hub, hub_pushes, network, peers, preloading, trackers
 from line_memprof.import_hook import when_imported
 
 
@@ -19,6 +19,7 @@ def install() -> None:
     when_imported("torch", _listen)
     ddp.install()
     peers.install()
+    engines.install()
     if real_files.scratch_folder is None:  # code of our own, on the pretend GPU alone
         return
     bytecode.install()

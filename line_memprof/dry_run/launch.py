@@ -14,6 +14,7 @@ from typing import NoReturn
 from line_memprof import real_files
 from line_memprof.dry_run import CARD_VARIABLE, NETWORK_VARIABLE, bytecode, guard, janitor, mishaps, scratch, trackers
 from line_memprof.dry_run.cards import H100, Card
+from line_memprof.engines import vllm
 from line_memprof.inheritance import reach_children
 from line_memprof.native.build import Library, build, cache_folder
 
@@ -31,7 +32,7 @@ SMALL_OPS = Library(
     ("-O1", "-fno-access-control"),
 )
 EDITED = "edited"  # in a trial's folder: the files that it sees in place of the real ones, by their whole paths
-_COMPILER_CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton"}
+_COMPILER_CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton", vllm.CACHE_VARIABLE: "vllm"}
 # What a child is given again if it is started without them. In the lists of paths, ours has to come first.
 _INHERITED = (CARD_VARIABLE, "LINE_MEMPROF_SMALL_OPS", "TRITON_LIBCUDA_PATH")
 _SEARCHES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -93,6 +94,7 @@ def _begin_run(variables: dict[str, str], wanted: guard.Guard) -> dict[str, str]
     added = {variable: str(_own_cache() / name) for variable, name in _COMPILER_CACHES.items()}
     added[bytecode.CACHE_VARIABLE] = str(_own_cache() / "bytecode")
     added |= {NETWORK_VARIABLE: "1"} if wanted.allows_network else trackers.VARIABLES
+    added |= vllm.VARIABLES
     added |= variables_of_trial(wanted.trial) if wanted.trial else {}
     inherited = {name: variables[name] for name in _INHERITED if name in variables} | added
     searches = {name: variables[name].partition(os.pathsep)[0] for name in _SEARCHES}

@@ -26,6 +26,7 @@ class Mishaps:
     lacked_room: bool = False  # for a library's own memory, outside torch's allocator
     found_address_in_use: bool = False
     error_place: Place | None = None  # the innermost of the user's lines in that first error's traceback
+    went_past_capacity: bool = False  # on a card that showed its true size to an engine, and had no limit
 
 
 def note_error(error: BaseException | None) -> None:
@@ -50,5 +51,6 @@ def read(folder: Path, hider: Hider) -> Mishaps:
     if errors := [content for path in sorted(folder.glob("error-*.json")) if (content := path.read_text())]:
         kind, message, place = json.loads(errors[0])
         text = hider.in_text(f"{kind}: {message}" if message else kind)[:_LONGEST_MESSAGE]
-    # `note_in_trial` in csrc/dry_run/guard/run.h makes these two files.
-    return Mishaps(kind, text, (folder / "no-room").exists(), (folder / "address-in-use").exists(), place)
+    # `note_in_trial` in csrc/dry_run/guard/run.h makes these files.
+    no_room, in_use, past = ((folder / name).exists() for name in ("no-room", "address-in-use", "past-capacity"))
+    return Mishaps(kind, text, no_room, in_use, place, past)

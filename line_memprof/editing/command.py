@@ -38,6 +38,7 @@ class Argument:
         """The ways to add another option of the same section. Hydra wants a plus sign for a key that is new."""
         section = self.key.removesuffix(self.key.rpartition(".")[2])
         if self.lead.startswith("-"):
+            name = name.replace("_", "-") if "-" in self.key else name
             return [SetWords(self.stop, self.stop, (f"--{section}{name}", spelled(value)))]
         return [SetWords(self.stop, self.stop, (f"{lead}{section}{name}={spelled(value)}",)) for lead in ("", "++")]
 

@@ -36,6 +36,7 @@ _FILLED_BY_COMMANDS = (
     "llama_factory_model",
     "llama_factory_data",
     "lightning_trainer",
+    "serving_engine",
 )
 _MOST_HOPS = 3
 _IS_LITERAL = (
@@ -124,7 +125,7 @@ class Options:
         for name in names:
             for config in reversed(self.configs):
                 for key, text in config.entries.items():
-                    if key[-1:] == (name,) and (_is(text, now) or (text is None and isinstance(value, dict))):
+                    if key[-1:] in ((name,), (name.replace("_", "-"),)) and (_is(text, now) or (text is None and isinstance(value, dict))):
                         yield SetKey(config, key, json.dumps(value))
 
     def _in_source(self, names: list[str], value: Any) -> Iterator[Replace]:
@@ -169,7 +170,8 @@ class Options:
             if any(os.path.realpath(word.rpartition("=")[2]) == config.path for word in self.words):
                 yield from [SetKey(config, (name,), json.dumps(value))] * (call.what != "lightning_trainer")
         section, end = "trainer." * (call.what == "lightning_trainer"), len(self.words)
-        yield SetWords(end, end, (f"--{section}{name}", command.spelled(value)))
+        flag = name.replace("_", "-") if call.what == "serving_engine" else name
+        yield SetWords(end, end, (f"--{section}{flag}", command.spelled(value)))
 
     def of_launcher(self, name: str, value: Any, *flags: str) -> list[Change]:
         """For `accelerate launch`, whose own options come before the script. `flags` say it there, if not its name."""

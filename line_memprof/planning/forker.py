@@ -53,7 +53,7 @@ class Forker:
         guard.begin_forked(self._run, run, variables, self._home / forks.SOCKET)
         self._copy_prepared_data(run / scratch.SHADOW)
         one.write_edits(run / scratch.SHADOW)
-        variables |= {**one.job.variables, forks.SERVER_VARIABLE: f"{self._home}{os.pathsep}{sys.prefix}"}
+        variables |= {**one.variables, forks.SERVER_VARIABLE: f"{self._home}{os.pathsep}{sys.prefix}"}
         request = forks.Request([*one.options, *one.job.program], variables, os.getcwd())
         with one.open_log() as log, open(os.devnull, "rb") as nothing:
             return forks.start(self._home, request, (nothing.fileno(), log.fileno(), log.fileno()))

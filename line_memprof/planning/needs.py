@@ -9,6 +9,7 @@ from typing import Any
 from line_memprof.dry_run.cards import CARDS, Card
 from line_memprof.planning import wording
 from line_memprof.planning.outcome import Outcome
+from line_memprof.reports import serving
 from line_memprof.sizes import readable
 
 
@@ -43,6 +44,7 @@ def answer(card: Card | None, run: Callable[[bool], Outcome], check_values: Call
     doubt = wording.doubt(whole, card) or (wording.doubt(outcomes[-1], card) if fits else None)
     at_least = "at least " * bool(wording.doubt(whole, None))
     sentences = [_needs_text(whole, at_least), *wording.worst_moment(whole)]
+    sentences += serving.sentences(whole.engine) if whole.engine else []
     if card and fits:
         sentences.insert(0, wording.on_card(card, whole if wording.doubt(whole, card) else outcomes[-1]))
     elif card:
@@ -68,6 +70,7 @@ def answer(card: Card | None, run: Callable[[bool], Outcome], check_values: Call
         "needs": needs,
         "cards": holding,
         "lower_bound": whole.is_lower_bound,
+        **({"serving": whole.engine.document["serving"]} if whole.engine else {}),
         "largest_batch": whole.largest_batch,
         "trials": [
             {

@@ -51,6 +51,21 @@ class Outcome:
         return self.failure is not None or "out_of_memory" in endings or lacked_room or self.outgrows_limit
 
     @property
+    def engine(self) -> Profile | None:
+        """Of the serving engine's worker that failed, or else of the one with the smallest cache."""
+
+        def gravity(profile: Profile) -> tuple[bool, int]:
+            serving = profile.document["serving"]
+            return "refusal" in serving or bool(profile.document["ooms"]), -(serving["kv_cache_bytes"] or 0)
+
+        return max((profile for profile in self.profiles if "serving" in profile.document), key=gravity, default=None)
+
+    @property
+    def is_serving(self) -> bool:
+        """It has an engine, and was not seen to train."""
+        return self.engine is not None and not any(call.what in ("step", "backward") for call in self.calls)
+
+    @property
     def outgrows_limit(self) -> bool:
         """The passes that it skipped would have run out of memory."""
         return self.is_limited and self.projection is not None and self.peak > self.room_on(self.card)
@@ -175,7 +190,8 @@ class Outcome:
     def room_on(self, card: cards.Card) -> int:
         """What torch's allocator may take of that card. The program may have limited itself to a share of it."""
         shares = (footprint["limit"] / footprint["capacity"] for footprint in self._footprints if "limit" in footprint)
-        return min(card.capacity - min(self.outside, card.capacity // 2), int(min(shares, default=1) * card.capacity))
+        outside = self.outside if self.engine else min(self.outside, card.capacity // 2)  # a cache may be outside
+        return min(card.capacity - outside, int(min(shares, default=1) * card.capacity))
 
     @property
     def possible_error(self) -> PossibleError:
@@ -198,7 +214,8 @@ class Outcome:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(warning for profile in self.profiles for warning in profile.warnings))
+        profiles = [profile for profile, _ in self._devices] or self.profiles  # an engine's front end uses no GPU
+        return list(dict.fromkeys(warning for profile in profiles for warning in profile.warnings))
 
     def require_measured(self) -> Outcome:
         """For a run with no limit on memory."""

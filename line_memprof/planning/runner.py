@@ -86,6 +86,9 @@ class Runner:
         first = self._run_anew(Trial(noting, is_limited, folder))
         self._first = job, is_limited, first
         self.at_once = _room_for_trials(first)
+        if first.engine:  # it starts processes of its own, so forking would save little
+            self._is_ready = False
+            self._forker.stop()
         return first
 
     def _check_forks(self) -> Future[bool] | None:

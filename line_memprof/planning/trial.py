@@ -17,7 +17,7 @@ from typing import IO, Any
 from line_memprof import origins
 from line_memprof.api.results import load_stats
 from line_memprof.data.secrets import Hider
-from line_memprof.dry_run import OTHER_VALUES_VARIABLE, cards, launch, mishaps, scratch
+from line_memprof.dry_run import OTHER_VALUES_VARIABLE, cards, engines, launch, mishaps, scratch
 from line_memprof.planning.outcome import Outcome
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
@@ -59,6 +59,10 @@ class Trial:
         options += ["--steps", str(job.steps)] * bool(job.steps)
         return [*options, "-q", "-o", str(self.folder / "trial.memprof"), "--trial", str(self.folder)]
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return {**self.job.variables, engines.TRUE_CAPACITY_VARIABLE: str(self.job.card.capacity)}
+
     def open_log(self) -> IO[bytes]:
         return open(self.folder / "log", "ab")
 
@@ -73,7 +77,7 @@ class Trial:
         self.write_edits(self.folder / launch.EDITED)
         command = [sys.executable, "-m", module, *self.options, *self.job.program]
         with self.open_log() as log:
-            environment = {**os.environ, **self.job.variables}
+            environment = {**os.environ, **self.variables}
             return subprocess.Popen(
                 command, env=environment, stdin=stdin, stdout=log, stderr=log, start_new_session=True
             )

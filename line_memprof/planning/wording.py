@@ -9,7 +9,7 @@ from line_memprof import origins
 from line_memprof.data.places import bare_place, short_place
 from line_memprof.dry_run.cards import Card, option_name
 from line_memprof.planning.outcome import Outcome
-from line_memprof.reports import moment
+from line_memprof.reports import moment, serving
 from line_memprof.sizes import readable
 
 _PLACES_SHOWN = 3
@@ -31,6 +31,8 @@ def card_text(card: Card) -> str:
 def outcome_text(outcome: Outcome) -> str:
     if outcome.error:
         return f"failed: {outcome.error}"
+    if outcome.engine and outcome.is_serving and not outcome.ran_out:
+        return f"its cache holds {serving.holding(outcome.engine.document['serving'])}"
     return "out of memory" if outcome.ran_out else f"peak {readable(outcome.peak)}"
 
 

@@ -117,6 +117,11 @@ def device_notes(profile: ProfileData, name: str, *, of_peak: bool = True) -> li
         notes.append("each phase's peak: " + ", ".join(f"{readable(size)} {phase}" for phase, size in phases.items()))
     if (kinds := device.get("at_peak_kinds")) and device["peak"] and of_peak:
         notes.append(f"at the peak: {moment.kinds(kinds)}")
+    if asleep := device.get("asleep"):
+        notes.append(
+            f"asleep, and so not counted: {readable(asleep['at_peak'])} at the peak, "
+            f"{readable(asleep['at_end'])} at the end, {readable(asleep['most'])} at most"
+        )
     if pools := device.get("graph_pools"):
         notes.append(moment.graph_pools(pools))
     # The host has no heading of its own, and shares a row where there is room.

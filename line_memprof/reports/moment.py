@@ -27,6 +27,8 @@ _NAMES = {
     "fsdp_unsharded_gradients": "FSDP's unsharded gradients",
     "autocast_weights": "autocast's copies of weights",
     "key_value_cache": "key-value cache",
+    "engine_cache": "the engine's KV cache",
+    "engine_weights": "the engine's weights",
     "checkpoint": "a loaded checkpoint",
     "loaded_tensors": "tensors loaded from a file",
     "weight_copies": "copies of weights",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import OutOfMemory, WordedFinding
-from line_memprof.reports import columns, explanations, modules, moment, verdict
+from line_memprof.reports import columns, explanations, modules, moment, serving, verdict
 from line_memprof.reports.explanations import write_owner
 from line_memprof.reports.layout import Row
 from line_memprof.reports.owners import Owner, peak_owners
@@ -25,6 +25,7 @@ def write(profile: ProfileData, terminal: Terminal, *, rows: int = ROWS, with_ve
     fatal = next((error for error in reversed(profile.document["ooms"]) if error["fatal"] is not False), None)
     opening: list[Row] = [[Styled(DRY_RUN_NOTICE, "yellow")]] * profile.document["dry_run"]
     opening += verdict.rows(profile) * with_verdict + explanations.failure_rows(profile)
+    opening += [[sentence] for sentence in serving.sentences(profile)]
     warnings: list[Row] = [[Styled(f"Warning: {text}", "yellow")] for text in profile.warnings]
     room = rows - len(opening) - len(warnings)
     findings = _finding_rows(profile.document["findings"], room - _ROWS_OF_A_DEVICE)

@@ -52,15 +52,19 @@ def next_commands(profile: ProfileData, parent: Run | None = None) -> list[tuple
     `parent` is the run of the process that started this one.
     """
     run = profile.document.get("run")
-    fatal = [error for error in profile.document["ooms"] if error["fatal"]]
-    if not (run and fatal and (card := run["cards"].get(fatal[-1]["device"]))):
+    devices = [error["device"] for error in profile.document["ooms"] if error["fatal"]]
+    if (engine := profile.document.get("serving")) and "refusal" in engine:
+        devices.append(engine["device"])
+    if not (run and devices and (card := run["cards"].get(devices[-1]))):
         return []
     size = run.get("world_size", 1)
     program = run if parent is None or (size > 1 and run.get("is_program")) else parent
     if not program.get("is_program") or run.get("is_notebook"):
         return []
     count = max(size, *(int(name.removeprefix("cuda:")) + 1 for name in run["cards"]))
-    if program is run and size > 1:
+    if engine and engine["has_own_process"]:  # it gets the GPUs that it asks for
+        options = []
+    elif program is run and size > 1:
         options = ["--world-size", str(size), *(["--rank", str(run["rank"])] if run.get("rank") else [])]
     else:
         options = ["--gpu-count", str(count)] * (count > 1)

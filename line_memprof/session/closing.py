@@ -34,9 +34,10 @@ def print_closing_report(stats: Profile, saved: str | None, children_files: list
 
     if settings.quiet:
         return
+    gravest = verdict.gravest(list(profiles.values()))
     with Terminal(sys.stderr).at_once() as terminal:  # ranks share one stderr
         if len(profiles) > 1:
-            terminal.lines(verdict.rows(verdict.gravest(list(profiles.values()))))
+            terminal.lines(verdict.rows(gravest))
             ranks.write_overview(profiles, terminal)
         elif variables().get("LOCAL_RANK", "0") == "0" or not saved:
             rows = summary.ROWS_IN_FULL if settings.explain else summary.ROWS
@@ -48,7 +49,7 @@ def print_closing_report(stats: Profile, saved: str | None, children_files: list
             terminal.line(f"Saved {len(paths)} profiles. Compare them with: memprof view {_named(paths, settings)}")
         elif paths:
             terminal.line(f"Saved. See every line with: memprof view {shlex.quote(paths[0])}")
-        verdict.write_commands(verdict.gravest(list(profiles.values())), terminal, stats.document["run"])
+        verdict.write_commands(gravest, terminal, stats.document["run"])
 
 
 def _named(paths: list[str], settings: Settings) -> str:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, ClassVar
 
-from line_memprof import dry_run
+from line_memprof import dry_run, origins
 from line_memprof.api.profiler import LineProfiler
 from line_memprof.api.results import Profile
 from line_memprof.data import places
@@ -31,8 +31,10 @@ from line_memprof.session import outputs, ranks, steps
 from line_memprof.session.closing import print_closing_report
 from line_memprof.session.endings import Endings
 from line_memprof.session.interim import InterimSaves, giving_way
+from line_memprof.session.serving import EngineWatch
 from line_memprof.session.settings import LateTarget, Settings, default_output
 from line_memprof.sources.live import devices
+from line_memprof.sources.live.call_sites import programs_frames
 from line_memprof.sources.live.recording import Effort
 from line_memprof.tracing.connection import connection
 
@@ -53,7 +55,7 @@ class Session:
         self.profiler = LineProfiler(explain=settings.explain or settings.is_dry_run)
         self.profiler.watchlist.may_be_empty = True
         self.has_unknown_target = False
-        self._is_child = is_child
+        self.is_child = is_child
         self.profiler.course.id = settings.run_id
         self.profiler.course.is_whole_program = True
         self.profiler.course.will_run_again = settings.runs_again or settings.is_trial
@@ -65,6 +67,7 @@ class Session:
         self._lock = _new_lock()
         self._endings = Endings(self._finish_abruptly, self.note_ending)
         self._interim = InterimSaves(self._save_while_running)
+        self._engines = EngineWatch(self)
 
         self._reach_children()
         if settings.builtin:
@@ -83,6 +86,7 @@ class Session:
             self.profiler.course.coverage = hooks.install(self.profiler.watchlist.tracer, self._stop_early).coverage
         if settings.is_trial:
             self.profiler.course.work = WorkMeter().work
+        self.profiler.course.serving = lambda: self._engines.serving
         atexit.register(self._finish_last)
         os.register_at_fork(after_in_child=self._continue_in_child)
         self._watch_process()
@@ -110,10 +114,10 @@ class Session:
 
     @property
     def output(self) -> str:
-        rank = self._rank or ranks.lightning_rank(self._is_child)
+        rank = self._rank or ranks.lightning_rank(self.is_child)
         own_tag = f"pid{os.getpid()}"
         if rank is None:
-            return outputs.tagged(self.settings.output, own_tag if self._is_child else None)
+            return outputs.tagged(self.settings.output, own_tag if self.is_child else None)
         tag = f"rank{rank}{ranks.restart_tag()}"
         saver = outputs.saver_of(outputs.tagged(self.settings.output, tag))
         is_taken = saver is not None and saver[0] == self.settings.run_id and saver[1] != os.getpid()
@@ -121,6 +125,8 @@ class Session:
 
     def note_ending(self, error: BaseException | None) -> None:
         self.profiler.note_ending(error)
+        if error is not None and self._engines.serving and "refusal" in self._engines.serving:
+            self.profiler.course.note_refusal()
         mishaps.note_error(error)
 
     def mark(self, target: Any) -> None:
@@ -162,7 +168,8 @@ class Session:
         if self._stopped or connection.cuda_started:  # then the child cannot use CUDA
             self._stop()
             return
-        self._is_child, self._rank, self._saved_to = True, None, None
+        self.is_child, self._rank, self._saved_to = True, None, None
+        self._engines.is_front_end = False
         self._watch_process()
 
     def _stop(self) -> None:
@@ -180,21 +187,31 @@ class Session:
                     self._take_and_save(Effort(searches_heap=False, asks_driver=False, footprints=footprints))
         return True
 
+    def save_now(self) -> None:
+        """In full, for a process that may be killed before it ends."""
+        with self._lock, contextlib.suppress(OSError):
+            if not self._stopped:
+                self._take_and_save(Effort(searches_heap=False))
+
     def _take_and_save(self, effort: Effort) -> None:
         self.profiler.course.is_one_of_several = self.output != self.settings.output
         if self._deserves_file(stats := self.profiler.take(effort)):
             self._save(stats)
 
     def _children_files(self) -> list[str]:
-        if self._is_child:
+        if self.is_child:
             return []
         savers = {path: outputs.saver_of(path) for path in outputs.siblings(self.settings.output)}
         return [path for path, by in savers.items() if by and by[0] == self.settings.run_id and by[1] != os.getpid()]
 
+    @property
+    def _has_options_for_advice(self) -> bool:
+        return self.settings.is_trial and self._engines.is_front_end
+
     def _deserves_file(self, stats: Profile) -> bool:
         """A process that used no CUDA saves only if it is the whole job."""
         used_cuda = bool(stats.document["devices"]) or (connection.cuda_started and not stats.document["measured"])
-        return used_cuda or not (self._is_child or self._rank or self._children_files())
+        return used_cuda or self._has_options_for_advice or not (self.is_child or self._rank or self._children_files())
 
     def _save(self, stats: Profile) -> None:
         output = self.output
@@ -256,6 +273,10 @@ class Session:
             self.profiler.course.notices.append(steps.notice(count, places))
             self._stop_early(is_complete=False)
 
+    def stop_server(self) -> None:
+        """Code of the user's own that has started it may have had more to do."""
+        self._stop_early(is_complete=not any(origins.is_users(frame.f_code.co_filename) for frame in programs_frames()))
+
     def _stop_early(self, *, is_complete: bool) -> None:
         """`is_complete` if the program would only have gone on for ever as it has."""
         if self._stopped:
@@ -277,7 +298,7 @@ class Session:
 
     def _finish(self) -> None:
         self.note_ending(getattr(sys, "last_value", None))
-        if self._is_child and not connection.cuda_started:
+        if self.is_child and not (connection.cuda_started or self._has_options_for_advice):
             return
         self.profiler.course.is_one_of_several = self.output != self.settings.output
         if self._endings.was_signalled:
@@ -301,7 +322,7 @@ class Session:
 
         if self._awaits_children:
             self._report = report
-        elif not self._is_child:
+        elif not self.is_child:
             report()
 
     def _save_somewhere(self, stats: Profile) -> str | None:

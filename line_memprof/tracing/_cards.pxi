@@ -1,7 +1,7 @@
 # The devices' totals, from the allocator and from the driver
 
 def totals_by_device():
-    """Allocated and reserved bytes. Straight from the allocator, since a test may have replaced torch's functions."""
+    """Allocated and reserved bytes that are awake. Not from torch's functions, which a test may have replaced."""
     return [(totals.allocated, totals.reserved) for totals in recorder.totals_by_device()]
 
 

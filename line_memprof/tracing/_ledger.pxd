@@ -86,6 +86,7 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         vector[ReserveReport] reserve
         bool ran_model
         uint64_t failure_serial
+        int64_t asleep_at_peak, asleep_at_end, most_asleep
 
     cdef struct UsageReport:
         int device

@@ -55,6 +55,9 @@ SCOPES = (
     ("safetensors.torch", "load_file", Origin.LOADED),
     ("transformers.cache_utils", "Cache.update", Origin.KEY_VALUE_CACHE),
     ("transformers.cache_utils", "Cache.early_initialization", Origin.KEY_VALUE_CACHE),
+    ("vllm.v1.worker.gpu_model_runner", "GPUModelRunner._allocate_kv_cache_tensors", Origin.ENGINE_CACHE),
+    ("vllm.v1.worker.gpu.attn_utils", "init_kv_cache", Origin.ENGINE_CACHE),
+    ("vllm.v1.worker.gpu_worker", "Worker.load_model", Origin.ENGINE_WEIGHTS),
     ("transformers.loss.loss_utils", "ForCausalLMLoss", Origin.LOSS),
     ("transformers.trainer_pt_utils", "nested_concat", Origin.EVALUATION_OUTPUTS),
     ("transformers.training_args", "TrainingArguments.__post_init__", Origin.MAKES_TRAINER),
@@ -96,6 +99,7 @@ CALLS = (
     ("accelerate.accelerator", "Accelerator.__init__", "accelerator"),
     ("accelerate.accelerator", "Accelerator._do_sync", "accumulation"),  # `accumulate` is a generator
     ("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.to", "pipeline_move"),
+    ("vllm.engine.arg_utils", "EngineArgs.create_engine_config", "serving_engine"),
     ("peft.utils.other", "prepare_model_for_kbit_training", "prepare_for_kbit_training"),
     *((package, "Trainer.__init__", "lightning_trainer") for package in _LIGHTNING),
     *((package, "LightningModule.__init__", "lightning_module") for package in _LIGHTNING),

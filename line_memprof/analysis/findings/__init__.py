@@ -56,6 +56,8 @@ _CURE_OVER_DESCRIPTION = 5  # in a run that fits, a cheap cure comes before a la
 
 def find_all(recording: Recording) -> list[Finding]:
     """Mistakes come before the costs of a healthy program, and the largest of each first."""
+    if recording.serving and recording.serving["has_own_process"]:  # reports/serving.py explains its memory
+        return []
     found = [finding for kind in _KINDS for finding in kind.find(recording)]
     found = _without_overlaps(found + fragmentation.find(recording, found))
     worsts = {worst.device: worst for worst in worst_moments(recording)}

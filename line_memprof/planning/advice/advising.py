@@ -37,12 +37,19 @@ class Advice:
     was_interrupted: bool
 
 
+def editor_for(
+    profiles: Sequence[ProfileData], main_file: str | None, command: Sequence[str], configs: Sequence[str]
+) -> Editor:
+    documents = [profile.document for profile in profiles]
+    own = [function["file"] for one in documents for function in one["functions"] if not function["library"]]
+    return Editor(main_file, command, [*own, *(file for one in documents for file in one.get("other_files", ())), *configs])
+
+
 def proposals_for(
     profile: ProfileData, main_file: str | None, command: Sequence[str], configs: Sequence[str]
 ) -> Proposals:
     document = profile.document
-    own_files = [function["file"] for function in document["functions"] if not function["library"]]
-    editor = Editor(main_file, command, [*own_files, *document.get("other_files", ()), *configs])
+    editor = editor_for([profile], main_file, command, configs)
     by_way = [(way, list(way.propose(editor))) for way in remedies.ways_in(remedies.Evidence(document))]
     advised = {finding.get("remedy") for finding in document["findings"]} - {"", None}
     covered = {way.words for way, proposals in by_way if proposals}

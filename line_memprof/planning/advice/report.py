@@ -19,6 +19,7 @@ from line_memprof.terminal import Styled, Terminal
 _COLOURS = {"+": "green", "-": "red", "@": "dim"}
 _FLOOR_ROWS = 8
 _TRIALS_FOR_A_PLAN = 2  # that usually follow those of the single edits
+INTERRUPTION = "The search was interrupted, so this is the best plan so far."
 _HIDDEN_SECRET = (
     "A secret beside an edit is hidden here, so that patch will not apply as shown. "
     "The file that --patch writes does apply, and holds the secret."
@@ -32,6 +33,11 @@ def _patch_text(trials: Trials, edits: Edits) -> str:
 def _command(trials: Trials, edits: Edits) -> list[str]:
     command = trials.patched(edits).command
     return Hider(command).in_command(command)
+
+
+def how_to_apply(trials: Trials, edits: Edits) -> dict[str, Any]:
+    variables = trials.patched(edits).variables
+    return {"patch": _patch_text(trials, edits), "command": _command(trials, edits), "environment": variables}
 
 
 def _how_to_run(trials: Trials, edits: Edits) -> str | None:
@@ -69,8 +75,7 @@ def _named(advice: Advice, edits: Edits) -> list[str]:
 def warnings(advice: Advice) -> list[str]:
     trials = advice.trials
     has_secret = any(trials.patched(edits).has_secret for edits in (advice.plan, *advice.changes.values()))
-    interruption = ["The search was interrupted, so this is the best plan so far."] * advice.was_interrupted
-    return trials.outcome(NONE).warnings + [_HIDDEN_SECRET] * has_secret + interruption
+    return trials.outcome(NONE).warnings + [_HIDDEN_SECRET] * has_secret + [INTERRUPTION] * advice.was_interrupted
 
 
 def progress(trials: Trials, edits: Edits, is_limited: bool) -> list[str]:
@@ -83,7 +88,7 @@ def progress(trials: Trials, edits: Edits, is_limited: bool) -> list[str]:
     left = trials.latest_seconds * (trials.waiting / trials.runner.at_once + _TRIALS_FOR_A_PLAN)
     estimate = f" About {left:.0f} s more." if edits else f" That took {trials.latest_seconds:.0f} s."
     lines = [f"Trial {len(trials.outcomes)}, {what}{where}: {wording.outcome_text(outcome)}.{estimate}"]
-    if len(edits) == 1 and not is_limited and options[0] in trials.order and plan.saves(trials, edits):
+    if len(edits) == 1 and not (is_limited or outcome.is_serving) and options[0] in trials.order and plan.saves(trials, edits):
         added = [line for line in _patch_text(trials, edits).splitlines() if line[0] == "+" and line[:3] != "+++"]
         lines += [f"    {line}" for line in (*added, _how_to_run(trials, edits)) if line]
     return lines
@@ -99,9 +104,7 @@ def document(advice: Advice) -> dict[str, Any]:
     def described(edits: Edits) -> dict[str, Any]:
         cost = trials.cost(edits)
         return {
-            "patch": _patch_text(trials, edits),
-            "command": _command(trials, edits),
-            "environment": trials.patched(edits).variables,
+            **how_to_apply(trials, edits),
             **peaks(edits),
             "exact": not trials.effects(edits),
             "may_change": trials.effects(edits),
@@ -156,7 +159,7 @@ def write(advice: Advice, terminal: Terminal) -> None:
         )
         if len(run) == 1:
             terminal.line(f"   Cost: {trials.cost(run).words}. {_results_text(trials, run)}")
-            _write_edits(trials, run, terminal)
+            write_edits(trials, run, terminal)
     terminal.line()
     for option, reason in dict.fromkeys((untried.option, untried.reason) for untried in advice.untried):
         terminal.line(f"Not tried: {option}, since {reason}.")
@@ -175,7 +178,7 @@ def _results_text(trials: Trials, edits: Edits) -> str:
     return f"Results {'may ' * (trials.harm(edits) is Harm.SLIGHT)}change: {'; '.join(effects)}."
 
 
-def _write_edits(trials: Trials, edits: Edits, terminal: Terminal) -> None:
+def write_edits(trials: Trials, edits: Edits, terminal: Terminal) -> None:
     for line in _patch_text(trials, edits).split("\n")[:-1]:
         terminal.line("   ", Styled(line.removesuffix("\r"), _COLOURS.get(line[0])))
     if command := _how_to_run(trials, edits):
@@ -211,7 +214,7 @@ def _write_plan(advice: Advice, terminal: Terminal) -> None:
         terminal.line(Styled(f"Plan: none. No edit that was tried lowered the peak{unchanged}.", "bold"))
     if len(chosen) > 1:
         terminal.line(f"   Cost: {trials.cost(chosen).words}.")
-        _write_edits(trials, chosen, terminal)
+        write_edits(trials, chosen, terminal)
     if not is_short or advice.was_interrupted:
         return
     device = outcome.device

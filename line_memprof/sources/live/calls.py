@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from line_memprof.data.calls import Call
+from line_memprof.engines import vllm
 from line_memprof.sources.live.call_sites import Callers, SiteFinder, running_library_frame
 
 Options = dict[str, Any]
@@ -23,11 +24,13 @@ _FIELDS = {
     "training_arguments": (
         "per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps eval_accumulation_steps "
         "activation_checkpointing activation_checkpointing_kwargs gradient_checkpointing gradient_checkpointing_kwargs "
-        "optim bf16 fp16 use_liger_kernel max_length"
+        "optim bf16 fp16 use_liger_kernel max_length "
+        "vllm_enable_sleep_mode vllm_gpu_memory_utilization vllm_max_model_length"
     ),
     "trl_model": "dtype load_in_4bit load_in_8bit attn_implementation",
     "llama_factory_model": "disable_gradient_checkpointing enable_liger_kernel quantization_bit flash_attn",
     "llama_factory_data": "cutoff_len",
+    "serving_engine": " ".join(vllm.OPTIONS),
     "loader": "batch_size",
     "ddp": "gradient_as_bucket_view",
 }

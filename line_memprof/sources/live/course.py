@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from line_memprof import origins
 from line_memprof.data import places
 from line_memprof.data.blocks import Operand
-from line_memprof.data.schema import Coverage, Footprint, IdleCard, Run, Work
+from line_memprof.data.schema import Coverage, Footprint, IdleCard, Run, Serving, Work
 from line_memprof.dry_run import scratch
 from line_memprof.sources.live import devices, files, host, remains
 from line_memprof.tracing import _tracer
@@ -30,6 +30,7 @@ class Course:
         self.is_whole_program = self.is_one_of_several = self.will_run_again = False
         self.coverage: Callable[[], Coverage | None] = lambda: None
         self.work: Callable[[], Work | None] = lambda: None
+        self.serving: Callable[[], Serving | None] = lambda: None
         self.variables_at_failure: list[Operand] = []
         self._tracer = tracer
         self._ending = "exit"
@@ -51,6 +52,10 @@ class Course:
     def note_signal(self) -> None:
         if self.fatal_failure is None:
             self._ending = "signal"
+
+    def note_refusal(self) -> None:
+        """An engine has found too little memory to start, though no request has failed."""
+        self._ending = "out_of_memory"
 
     def note_last_step(self) -> None:
         self._ending = "steps"

@@ -43,14 +43,14 @@ def idle_cards(used_devices: list[int]) -> dict[str, IdleCard]:
 def footprint(device: int) -> Footprint | None:
     cuda, has_context = sys.modules["torch"].cuda, internals.HAS_PRIMARY_CONTEXT.get()
     try:
-        allocated, reserved = cuda.memory_allocated(device), cuda.memory_reserved(device)
+        allocated, reserved = _tracer.totals_by_device()[device]
         # Asking would break a graph's capture, and would make a context on a device where nothing ever fitted.
         if has_context is None or cuda.is_current_stream_capturing() or not has_context(device):
             return None
         free, capacity = cuda.mem_get_info(device)
         with cuda.device(device):  # some releases make it the current one
             fraction = cuda.get_per_process_memory_fraction(device)
-    except RuntimeError:  # a forked child, or a device that has failed
+    except (RuntimeError, IndexError):  # a forked child, or a device that has failed
         return None
     found = _divided(capacity, capacity - free, allocated, reserved, _tracer.card_use(device, reserved))
     if 0 < fraction < 1:
@@ -71,7 +71,7 @@ def footprints_of_running_program() -> dict[int, Footprint]:
 
 def _divided(capacity: int, total: int, allocated: int, reserved: int, use: dict[str, int | None]) -> Footprint:
     own = use["own"]
-    is_alone = own is not None and use["processes"] == 1 and total - own < _DRIVERS_OWN
+    is_alone = own is not None and use["processes"] == 1 and 0 <= total - own < _DRIVERS_OWN
     used = total if own is None or is_alone else own
     return {
         "used": used,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 from line_memprof import dry_run, internals
@@ -85,6 +86,7 @@ def record(
         will_run_again=course.will_run_again,
         coverage=course.coverage(),
         work=course.work(),
+        serving=copy.deepcopy(course.serving()),
     )
     for device in report["devices"]:
         history = recording.devices[device_name(device)] = _history(device, recording, locations, course)
@@ -156,6 +158,7 @@ def _history(device: LedgerStruct, recording: Recording, locations: Locations, c
         phases=census.phases(device),
         reserve=census.reserve(device),
         ran_model=device["ran_model"],
+        asleep={"at_peak": device["asleep_at_peak"], "at_end": device["asleep_at_end"], "most": device["most_asleep"]},
     )
 
 
