@@ -55,6 +55,14 @@ const std::vector<int>*& current_visible_cards() {
 
 const Card& card() { return *current_card(); }
 
+// The chips made for data centres are taken to share a board with a switch, unless they come as plug-in cards.
+bool has_nvlink() {
+  const bool is_plug_in = card().name.ends_with("PCIe") || card().name.ends_with("NVL");
+  return !is_plug_in && (card().major == 9 || card().major == 10 || (card().major < 9 && card().minor == 0));
+}
+
+bool has_multicast() { return has_nvlink() && card().major >= 9 && card().count > 1; }
+
 // For a trial that was forked before CUDA started, and for a serving engine: see line_memprof/dry_run/engines.py.
 EXPORT void line_memprof_read_card_again() {
   const int count_before = card().count;

@@ -25,6 +25,8 @@ struct Card {
 };
 
 const Card& card();
+bool has_nvlink();
+bool has_multicast();
 
 // A card's number is the machine's, and a device's is the process's. This gives the card of each device.
 const std::vector<int>& visible_cards();

@@ -25,6 +25,7 @@ void load_small_ops() {
 }
 
 int attribute(int which) {
+  constexpr int kHasVirtualMemory = 102, kSharesByDescriptor = 103, kHasMulticast = 132;  // only the driver names these
   const bool is_data_center_chip = card().minor == 0 && card().major <= 10;
   switch (which) {
     case cudaDevAttrMaxThreadsPerBlock:
@@ -49,6 +50,9 @@ int attribute(int which) {
     case cudaDevAttrClockRate:
     case cudaDevAttrMemoryClockRate: return 1'980'000;
     case cudaDevAttrGlobalMemoryBusWidth: return 5120;
+    case kHasMulticast: return has_multicast();
+    case kHasVirtualMemory:
+    case kSharesByDescriptor:
     case cudaDevAttrUnifiedAddressing:
     case cudaDevAttrMemoryPoolsSupported: return 1;
     default: return 0;

@@ -2,10 +2,12 @@
 #include <dlfcn.h>
 #include <driver_types.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
 #include "card.h"
+#include "memory.h"
 #include "usage.h"
 
 extern "C" {
@@ -14,6 +16,7 @@ int cudaDeviceGetPCIBusId(char*, int, int);
 int cudaMemGetInfo(size_t*, size_t*);
 int cudaMalloc(void**, size_t);
 int cudaFree(void*);
+int cudaMemcpy(void*, const void*, size_t);
 const char* cudaGetErrorString(int);
 }
 
@@ -52,6 +55,22 @@ EXPORT int cuMemGetInfo_v2(size_t* free, size_t* total) { return cudaMemGetInfo(
 EXPORT int cuMemGetInfo(size_t* free, size_t* total) { return cudaMemGetInfo(free, total); }
 EXPORT int cuMemAlloc_v2(void** address, size_t bytes) { return cudaMalloc(address, bytes); }
 EXPORT int cuMemFree_v2(void* address) { return cudaFree(address); }
+
+EXPORT int cuMemcpyHtoD_v2(void* to, void* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+EXPORT int cuMemcpyDtoH_v2(void* to, void* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+EXPORT int cuMemcpyDtoD_v2(void* to, void* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+
+template <class Item>
+static int fill(Item* to, Item value, size_t count) {
+  if (count * sizeof value <= kLargestRealCopy) std::fill_n(to, count, value);
+  else line_memprof_clear(to, count * sizeof value);
+  return kOk;
+}
+
+EXPORT int cuMemsetD8_v2(uint8_t* to, uint8_t value, size_t count) { return fill(to, value, count); }
+EXPORT int cuMemsetD16_v2(uint16_t* to, uint16_t value, size_t count) { return fill(to, value, count); }
+EXPORT int cuMemsetD32_v2(uint32_t* to, uint32_t value, size_t count) { return fill(to, value, count); }
+EXPORT int cuMemsetD32Async(uint32_t* to, uint32_t value, size_t count) { return fill(to, value, count); }
 
 // A context is its device's number, plus one.
 EXPORT int cuCtxGetDevice(int* device) { return *device = current_device(), kOk; }

@@ -35,7 +35,8 @@ SUCCEEDS(cudaProfilerStart) SUCCEEDS(cudaProfilerStop)
 // Memory
 SUCCEEDS(cudaHostRegister) SUCCEEDS(cudaHostUnregister) SUCCEEDS(cudaMemcpyToSymbol) SUCCEEDS(cudaMemPoolSetAttribute)
 SUCCEEDS(cudaMemPoolSetAccess) SUCCEEDS(cudaMemPoolTrimTo) SUCCEEDS(cudaDeviceSetGraphMemAttribute)
-SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuMemsetD32Async) SUCCEEDS(cuStreamWriteValue32) SUCCEEDS(cudaMemPrefetchAsync)
+SUCCEEDS(cuMemSetAccess) SUCCEEDS(cuStreamWriteValue32) SUCCEEDS(cudaMemPrefetchAsync)
+SUCCEEDS(cuMulticastAddDevice) SUCCEEDS(cuMulticastBindMem) SUCCEEDS(cuMulticastBindAddr) SUCCEEDS(cuMulticastUnbind)
 
 // cuBLAS
 SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetStream_v2) SUCCEEDS(cublasSetWorkspace_v2) SUCCEEDS(cublasSetMathMode)
@@ -70,8 +71,7 @@ MAKES_HANDLE(cudaLibraryLoadData) MAKES_HANDLE(cudaLibraryGetKernel) MAKES_HANDL
 MAKES_HANDLE(cuModuleLoadData) MAKES_HANDLE(cuModuleLoadDataEx) MAKES_HANDLE(cuModuleGetFunction)
 MAKES_HANDLE(cublasLtCreate) MAKES_HANDLE(cudaIpcGetEventHandle) MAKES_HANDLE(cudaIpcOpenEventHandle)
 
-// Multicast, which no pretend card claims to have; sparse matrices; conditional graphs; and NCCL's own kinds of memory
-REFUSES(cuMulticastAddDevice) REFUSES(cuMulticastBindMem) REFUSES(cuMulticastCreate) REFUSES(cuMulticastUnbind)
+// Clusters of thread blocks, sparse matrices, conditional graphs, and NCCL's own kinds of memory
 REFUSES(cuOccupancyMaxActiveClusters)
 REFUSES(cusparseCreate) REFUSES(cusparseLtInit) REFUSES(cudaGraphAddNode) REFUSES(cudaGraphConditionalHandleCreate)
 REFUSES(cudaStreamBeginCaptureToGraph) REFUSES(ncclMemAlloc) REFUSES(ncclCommWindowRegister) REFUSES(ncclCommShrink)

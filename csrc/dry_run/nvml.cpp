@@ -135,11 +135,9 @@ EXPORT int nvmlDeviceGetCpuAffinity(Handle, unsigned words, unsigned long* proce
   return std::memset(processors, 0xff, words * sizeof *processors), kOk;
 }
 
-// The chips made for data centres are taken to be joined by NVLink, and the others by PCIe alone.
 EXPORT int nvmlDeviceGetP2PStatus(Handle, Handle, int capability, unsigned* status) {
   constexpr int kNvLink = 2, kIsSupported = 0, kIsNotSupported = 5;
-  const bool has_nvlink = card().major == 9 || card().major == 10 || (card().major < 9 && card().minor == 0);
-  return *status = capability != kNvLink || has_nvlink ? kIsSupported : kIsNotSupported, kOk;
+  return *status = capability != kNvLink || has_nvlink() ? kIsSupported : kIsNotSupported, kOk;
 }
 
 EXPORT int nvmlDeviceGetMigMode(Handle, unsigned* now, unsigned* pending) { return *now = *pending = 0, kOk; }

@@ -24,7 +24,7 @@ struct Properties {  // how CUmemAllocationProp begins
 struct Allocation {
   size_t bytes;
   Properties properties;
-  bool is_imported = false;
+  bool is_borrowed = false;  // so it does not count for this process
   int shared_file = -1, references = 1;
 };
 
@@ -33,7 +33,7 @@ auto& mappings = *new std::map<char*, Allocation*>;
 
 void drop_reference(Allocation* allocation) {
   if (--allocation->references > 0) return;
-  if (!allocation->is_imported) return_memory(allocation->properties.device, allocation->bytes);
+  if (!allocation->is_borrowed) return_memory(allocation->properties.device, allocation->bytes);
   if (allocation->shared_file >= 0) close(allocation->shared_file);
   delete allocation;
 }
@@ -64,6 +64,21 @@ EXPORT int cuMemAddressFree(void* address) { return remove_region(address), kOk;
 EXPORT int cuMemCreate(Allocation** handle, size_t bytes, const Properties* properties) {
   if (!take_memory(properties->device, bytes)) return kNoMemory;
   return *handle = new Allocation{bytes, *properties}, kOk;
+}
+
+struct MulticastProperties {  // how CUmulticastObjectProp begins
+  unsigned devices;
+  size_t bytes;
+};
+
+// Libraries round their buffers up to the recommended size, so a small one takes that much of each card.
+EXPORT int cuMulticastGetGranularity(size_t* bytes, void*, int is_recommended) {
+  return *bytes = is_recommended ? 512 << 20 : kGranule, kOk;
+}
+
+// It only names memory that each card has already.
+EXPORT int cuMulticastCreate(Allocation** handle, const MulticastProperties* properties) {
+  return *handle = new Allocation{properties->bytes, {1, 1, 1, current_device()}, true}, kOk;
 }
 
 EXPORT int cuMemRelease(Allocation* handle) {

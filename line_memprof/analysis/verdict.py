@@ -10,7 +10,7 @@ from line_memprof.data.schema import Document, PossibleError, Serving, Verdict
 
 # What is outside the allocator differs between drivers and cards by a few hundred megabytes.
 CLOSE_SHARE = 0.02
-# docs/dry-run.md has the measurements behind these two.
+# docs/dry-run.md has the reasons for these two.
 _CONVOLUTIONS_SHARE = 0.12  # of the reserve
 _BETWEEN_RANKS = 1370 * 2**20
 
@@ -18,7 +18,8 @@ _BETWEEN_RANKS = 1370 * 2**20
 def possible_error(recording: Recording, history: DeviceHistory) -> PossibleError:
     """A transformer's one small convolution must not earn it the margin of a convolutional network."""
     reserved = min(round(_CONVOLUTIONS_SHARE * (history.peak_reserved or 0)), 2 * history.guessed_workspace)
-    return {"reserved": reserved, "outside": _BETWEEN_RANKS * recording.has_peers}
+    is_engine = recording.serving is not None and recording.serving["has_own_process"]  # those have been compared
+    return {"reserved": reserved, "outside": _BETWEEN_RANKS * (recording.has_peers and not is_engine)}
 
 
 def margin(capacity: int, error: PossibleError) -> float:

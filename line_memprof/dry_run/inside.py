@@ -17,6 +17,7 @@ from line_memprof.import_hook import when_imported
 def install() -> None:
     atexit.register(_let_autograd_finish)
     when_imported("torch", _listen)
+    when_imported("cuda.bindings.cyruntime", _redirect_bindings)
     ddp.install()
     peers.install()
     engines.install()
@@ -37,6 +38,17 @@ def _listen(torch: ModuleType) -> None:
     from line_memprof.dry_run import doubts
 
     doubts.listen(torch)
+
+
+def _redirect_bindings(module: ModuleType) -> None:
+    """cuda-python has a private copy of the CUDA runtime. Its modules reach that through this table of C functions."""
+    import ctypes
+
+    set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(("PyCapsule_SetPointer", ctypes.pythonapi))
+    stand_in = ctypes.CDLL("libcuda.so.1")
+    for name, capsule in getattr(module, "__pyx_capi__", {}).items():
+        if function := getattr(stand_in, name, None):
+            set_pointer(capsule, function)
 
 
 def _refuse_jupyter(*_: object, **__: object) -> NoReturn:

@@ -1,5 +1,6 @@
 """The dry run's cards, libraries and ranks, and its peaks beside a real GPU's."""
 
+import ctypes
 import json
 
 import pytest
@@ -160,9 +161,9 @@ def test_bitsandbytes_layers_shrink_and_run(bits):
 def test_an_unsupported_call_is_named(capfd):
     import torch
 
-    with pytest.raises(RuntimeError, match="not supported in a line_memprof dry run"):
-        torch.ones(4, device="cuda").untyped_storage()._share_cuda_()
-    assert "cudaIpcGetMemHandle is not supported" in capfd.readouterr().err
+    torch.cuda.init()
+    assert ctypes.CDLL("libcuda.so.1").cuOccupancyMaxActiveClusters() != 0
+    assert "cuOccupancyMaxActiveClusters is not supported" in capfd.readouterr().err
 
 
 def test_triton_kernels_and_compiled_code_run(folder):

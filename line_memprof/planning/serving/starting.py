@@ -51,8 +51,6 @@ class Start:
         """Why one that started earns no plain yes. It follows a colon."""
         if self.serving and not self.serving.get("was_rehearsed"):
             return "its largest prefill and decode could not be run"
-        if self.headroom < self.outcome.possible_error["outside"]:
-            return f"NCCL between ranks can take more than the {readable(self.headroom)} that is left"
         return wording.doubt(self.outcome, None)
 
     @property
