@@ -7,6 +7,8 @@ NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/
 # Python:torch. Each Python has to be on PATH as python3.N.
 MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
 
+VLLM ?= 0.19.0 latest
+
 # The tests already fill the cores, so pools of threads and of compilers would only wait for each other.
 test builds trials: export OMP_NUM_THREADS = 1
 test builds trials: export OPENBLAS_NUM_THREADS = 1
@@ -15,7 +17,7 @@ test builds trials: export TORCHINDUCTOR_COMPILE_THREADS = 1
 # pip compiles no bytecode here, to save time. Without a cache of it, each test's process would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test builds trials quick lint matrix
+.PHONY: demo test builds trials engines quick lint matrix wheel
 
 demo: $(VENV)/.line_memprof-examples
 	@if $(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; \
@@ -33,6 +35,21 @@ builds: $(VENV)/.line_memprof-test,lint
 # Those that need a large install.
 trials: $(VENV)/.line_memprof-trials
 	$(BIN)/python -m pytest -n 2 tests/trials
+
+# Each vLLM takes an environment of 10 GB.
+engines: $(VLLM:%=.venv-vllm-%/.ready)
+	for venv in $(^D); do $$venv/bin/python -m pytest tests/engines || exit; done
+
+.venv-vllm-%/.ready: $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . $(subst ==latest,,vllm==$*) pytest trl
+	@touch $@
+
+# For $(PYTHON), into dist/. TORCH="2.13.0 2.14.1" narrows the list of releases. It needs micromamba, for an old glibc.
+wheel:
+	@$(PYTHON) -m venv --clear .venv-wheel
+	@.venv-wheel/bin/python -m pip install --quiet --disable-pip-version-check -r tools/requirements.txt
+	PATH="$(CURDIR)/.venv-wheel/bin:$$PATH" PYTHONPATH=. .venv-wheel/bin/python tools/make_wheel.py $(TORCH)
 
 # Those that need no torch.
 quick: $(VENV)/.line_memprof-test,lint

@@ -10,7 +10,8 @@ import pytest
 
 from line_memprof import dry_run
 from line_memprof.dry_run import launch
-from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, build
+from line_memprof.native import libraries
+from line_memprof.native.build import build_all
 from line_memprof.sources.live import leaks
 
 IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
@@ -29,8 +30,7 @@ def pytest_cmdline_main(config):
         return
     import torch
 
-    build(ALLOCATOR_PROBE)
-    build(OPERATOR_PROBE)
+    build_all(libraries.ALL)
     if not torch.cuda.is_available():
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], launch.environment(count=2))
 

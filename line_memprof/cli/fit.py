@@ -98,6 +98,7 @@ def main(argv: list[str]) -> int:
             if run_job(False).is_serving:
                 answer = Start.of(run_job).answer()
             else:
+                card = job.card if run_job(False).engine else card  # which it has sized itself by
                 answer = needs.answer(card, run_job, functools.partial(runner.check_values, job))
     _write(answer, arguments)
     return int(answer.is_hopeless)

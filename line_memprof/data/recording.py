@@ -12,7 +12,19 @@ from typing import Any
 from line_memprof.data.blocks import Census, Graphs, ModelInput, Origin, Segments
 from line_memprof.data.calls import Call
 from line_memprof.data.profile import key_of
-from line_memprof.data.schema import Asleep, Coverage, Footprint, Function, Module, Place, Run, Serving, Tensor, UncomputedRead, Work
+from line_memprof.data.schema import (
+    Asleep,
+    Coverage,
+    Footprint,
+    Function,
+    Module,
+    Place,
+    Run,
+    Serving,
+    Tensor,
+    UncomputedRead,
+    Work,
+)
 
 ROOT = 0  # the path that owns what no profiled line does
 

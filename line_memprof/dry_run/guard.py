@@ -11,6 +11,7 @@ from pathlib import Path
 
 from line_memprof.dry_run import janitor, scratch
 from line_memprof.errors import MemprofError
+from line_memprof.native import cache
 from line_memprof.real_files import SCRATCH_VARIABLE
 
 
@@ -39,7 +40,7 @@ def begin(guard: Guard, own_cache: Path, variables: dict[str, str], searches: di
     settings += [f"S{name}={value}" for name, value in searches.items()]
     try:
         all_runs.mkdir(mode=0o700, exist_ok=True)
-        if not scratch.is_private(all_runs):
+        if not cache.is_private(all_runs):
             raise PermissionError(0, "others can write there")
         draft = Path(tempfile.mkdtemp(dir=all_runs))
         _furnish(draft, settings)

@@ -10,7 +10,18 @@ from types import ModuleType
 from typing import NoReturn
 
 from line_memprof import patches, real_files
-from line_memprof.dry_run import NETWORK_VARIABLE, bytecode, ddp, engines, hub, hub_pushes, network, peers, preloading, trackers
+from line_memprof.dry_run import (
+    NETWORK_VARIABLE,
+    bytecode,
+    ddp,
+    engines,
+    hub,
+    hub_pushes,
+    network,
+    peers,
+    preloading,
+    trackers,
+)
 from line_memprof.import_hook import when_imported
 
 
@@ -44,7 +55,9 @@ def _redirect_bindings(module: ModuleType) -> None:
     """cuda-python has a private copy of the CUDA runtime. Its modules reach that through this table of C functions."""
     import ctypes
 
-    set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(("PyCapsule_SetPointer", ctypes.pythonapi))
+    set_pointer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(
+        ("PyCapsule_SetPointer", ctypes.pythonapi)
+    )
     stand_in = ctypes.CDLL("libcuda.so.1")
     for name, capsule in getattr(module, "__pyx_capi__", {}).items():
         if function := getattr(stand_in, name, None):

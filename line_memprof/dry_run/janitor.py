@@ -25,6 +25,7 @@ from pathlib import Path
 from line_memprof.atomic import write_atomically
 from line_memprof.data import places
 from line_memprof.dry_run import hollow, scratch
+from line_memprof.native import cache
 from line_memprof.real_files import socket_address
 
 _KEPT_SECONDS, _KEPT_BYTES = 7 * 24 * 3600, 10 * 10**9  # for the held-back files of all the runs that have ended
@@ -193,7 +194,7 @@ def _remove(path: Path) -> None:
 
 def _runs_of_this_machine() -> list[Path]:
     all_runs = scratch.all_runs()
-    is_ours = all_runs.exists() and scratch.is_private(all_runs)
+    is_ours = all_runs.exists() and cache.is_private(all_runs)
     return list(all_runs.glob(f"{os.uname().nodename}-*")) if is_ours else []
 
 
@@ -214,7 +215,7 @@ def clear_abandoned_runs() -> None:
         with contextlib.suppress(OSError):  # another process is clearing it
             if (folder / "alive").exists() and _has_ended(folder):
                 _clear(folder, keeps_files=True)
-    for trial in scratch.temporary_folder().glob(f"{scratch.TRIAL_PREFIX}{os.uname().nodename}-*"):
+    for trial in cache.temporary_folder().glob(f"{scratch.TRIAL_PREFIX}{os.uname().nodename}-*"):
         with contextlib.suppress(OSError):
-            if scratch.is_private(trial) and _is_orphan(trial):
+            if cache.is_private(trial) and _is_orphan(trial):
                 _remove(trial)

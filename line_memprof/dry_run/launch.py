@@ -7,7 +7,6 @@ import ctypes
 import os
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,21 +15,10 @@ from line_memprof.dry_run import CARD_VARIABLE, NETWORK_VARIABLE, bytecode, guar
 from line_memprof.dry_run.cards import H100, Card
 from line_memprof.engines import vllm
 from line_memprof.inheritance import reach_children
-from line_memprof.native.build import Library, build, cache_folder
+from line_memprof.native import libraries
+from line_memprof.native.build import build, build_all
+from line_memprof.native.cache import cache_folder
 
-RUNTIME = Library(
-    "the dry run's CUDA runtime",
-    "libcuda.so.1",
-    ("dry_run/*.cpp", "dry_run/guard/*.cpp"),
-    flags=("-O1", "-foptimize-sibling-calls", "-Wl,-soname,libcuda.so.1"),
-)
-SMALL_OPS = Library(
-    "the dry run's operators",
-    "small_ops.so",
-    ("dry_run/operators/*.cpp",),
-    ("c10", "torch_cpu"),
-    ("-O1", "-fno-access-control"),
-)
 EDITED = "edited"  # in a trial's folder: the files that it sees in place of the real ones, by their whole paths
 _COMPILER_CACHES = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton", vllm.CACHE_VARIABLE: "vllm"}
 # What a child is given again if it is started without them. In the lists of paths, ours has to come first.
@@ -41,8 +29,8 @@ _SEARCHES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
 def environment(card: Card = H100, count: int = 1) -> dict[str, str]:
     """The pretend GPUs alone, for code of our own that saves nothing. A user's program goes through `start`."""
     description = card.to_environment(count)
-    with ThreadPoolExecutor() as pool:
-        runtime, small_ops = pool.map(build, (RUNTIME, SMALL_OPS))
+    built = build_all(libraries.ALL)  # the probes too, which the run is about to need
+    runtime, small_ops = built[libraries.RUNTIME], built[libraries.SMALL_OPS]
     for alias in ("libnvidia-ml.so.1", "libcuda.so"):
         with contextlib.suppress(FileExistsError):
             runtime.with_name(alias).symlink_to(runtime.name)
@@ -88,7 +76,7 @@ def start(command: list[str], variables: dict[str, str], wanted: guard.Guard) ->
 
 def _begin_run(variables: dict[str, str], wanted: guard.Guard) -> dict[str, str]:
     """Gives the variables to add."""
-    runtime = ctypes.CDLL(str(build(RUNTIME)))
+    runtime = ctypes.CDLL(str(build(libraries.RUNTIME)))
     with contextlib.suppress(OSError):  # in a cache that cannot be written, runs compile each time
         _own_cache().mkdir(exist_ok=True)
     added = {variable: str(_own_cache() / name) for variable, name in _COMPILER_CACHES.items()}

@@ -8,30 +8,19 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import stat
 from pathlib import Path
 
 from line_memprof import real_files
 from line_memprof.errors import say
+from line_memprof.native.cache import temporary_folder
 
 SHADOW = "files"  # the tree of held-back files, which repeats their absolute paths
 WRITTEN = "written"  # in a trial's folder: that tree, once the trial has ended
 TRIAL_PREFIX = "line_memprof-trial-"
 
 
-def temporary_folder() -> Path:
-    # Not tempfile.gettempdir, which would keep its answer even if the program then set TMPDIR.
-    return Path(os.environ.get("TMPDIR") or "/tmp").resolve()
-
-
 def all_runs() -> Path:
     return temporary_folder() / f"line_memprof-runs-{os.geteuid()}"
-
-
-def is_private(folder: Path) -> bool:
-    """Anyone can make a folder of one of our names."""
-    status = folder.lstat()
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077
 
 
 def identity_of(process: int) -> str | None:

@@ -125,7 +125,9 @@ class Options:
         for name in names:
             for config in reversed(self.configs):
                 for key, text in config.entries.items():
-                    if key[-1:] in ((name,), (name.replace("_", "-"),)) and (_is(text, now) or (text is None and isinstance(value, dict))):
+                    if key[-1:] in ((name,), (name.replace("_", "-"),)) and (
+                        _is(text, now) or (text is None and isinstance(value, dict))
+                    ):
                         yield SetKey(config, key, json.dumps(value))
 
     def _in_source(self, names: list[str], value: Any) -> Iterator[Replace]:

@@ -251,7 +251,9 @@ def shorten_generation() -> None:
     """After a rehearsal, more decoding shows nothing new. So each answer is cut short, and then padded to its length."""
     lengths: dict[str, int | None] = {}
 
-    def add_request(add: Callable[..., Any], engine: Any, name: str, prompt: Any, params: Any, *rest: Any, **named: Any) -> Any:
+    def add_request(
+        add: Callable[..., Any], engine: Any, name: str, prompt: Any, params: Any, *rest: Any, **named: Any
+    ) -> Any:
         if hasattr(params, "max_tokens") and params.output_kind.name == "FINAL_ONLY":
             lengths[name], params = params.max_tokens, params.clone()
             params.max_tokens, params.min_tokens = 1, 0

@@ -1,95 +1,53 @@
-"""Compiles a library once per torch build, compiler and source, and keeps it in the user's cache."""
+"""Gives each native library: the one that was shipped for this torch, or else one compiled into the user's cache."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
-import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from line_memprof.errors import MemprofError, say
+from line_memprof.native import libraries, shipped
+from line_memprof.native.cache import cache_folder
+from line_memprof.native.libraries import Library
 from line_memprof.native.toolchain import Torch, find_compiler, find_cuda_headers, find_torch
 from line_memprof.real_files import make_real
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package once installed, beside it in a checkout.
-SOURCE_FOLDER = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
-
-# Structures are often filled in part on purpose, and the spelling that every torch accepts may be a deprecated one.
-WARNINGS = ("-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Wno-deprecated-declarations")
-
-
-@dataclass(frozen=True)
-class Library:
-    title: str
-    filename: str
-    patterns: tuple[str, ...]  # of its sources, which are all in one folder of csrc/
-    torch_libraries: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ("-O2",)
-
-    @property
-    def sources(self) -> list[Path]:
-        return sorted(source for pattern in self.patterns for source in SOURCE_FOLDER.glob(pattern))
-
-
-ALLOCATOR_PROBE = Library(
-    "the allocator probe", "allocator_probe.so", ("probe/allocator_probe.cpp",), ("c10", "c10_cuda", "torch_cpu")
-)
-OPERATOR_PROBE = Library(
-    "the operator probe",
-    "operator_probe.so",
-    ("probe/operator_probe.cpp",),
-    ("c10", "torch_cpu"),
-    ("-O2", "-fno-access-control"),
-)
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("LINE_MEMPROF_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "line_memprof"
+_STEPS_SHOWN = 4
 
 
 def build(library: Library) -> Path:
-    """The path of the compiled library, compiling it if the cache has no sound copy."""
-    torch, compiler = find_torch(), find_compiler()
-    target = (
-        cache_folder() / f"{Path(library.filename).stem}-{_fingerprint(library, torch, compiler)}" / library.filename
-    )
-    if _is_sound(target):
-        return target
+    return build_all([library])[library]
 
-    from filelock import FileLock  # an flock, so a killed build blocks nobody
 
+def build_all(wanted: Sequence[Library]) -> dict[Library, Path]:
+    """Those that have to be compiled are compiled together."""
+    torch = find_torch()
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.parent / "lock"):
-            if not _is_sound(target):
-                say(f"compiling {library.title} for torch {torch.version} (once; it is cached in {cache_folder()})")
-                _compile(library, torch, compiler, target)
-                make_real(sorted(target.parent.iterdir()), may_replace=True)
+        if folder := shipped.folder_for(torch):
+            return {library: folder / library.filename for library in wanted}
+        compiler = find_compiler(torch)
+        targets = {one: _path_in_cache(one, torch, compiler) for one in libraries.ALL if one in wanted}
+        if missing := {library: target for library, target in targets.items() if not _is_sound(target)}:
+            _compile_once(missing, torch, compiler)
     except OSError as error:
         raise MemprofError(
-            f"Cannot build {library.title} in {cache_folder()}: {error.strerror}. "
+            f"Cannot prepare {wanted[0].title} in {cache_folder()}: {error.strerror}. "
             "Set LINE_MEMPROF_CACHE to a folder that can be written."
         ) from error
-    return target
+    return targets
 
 
-def _fingerprint(library: Library, torch: Torch, compiler: list[str]) -> str:
-    digest = hashlib.sha256(repr((library, torch, compiler)).encode() + Path(__file__).read_bytes())
+def _path_in_cache(library: Library, torch: Torch, compiler: list[str]) -> Path:
+    recipe = Path(__file__).with_name("compiling.py").read_bytes()
+    digest = hashlib.sha256(repr((library, torch, compiler)).encode() + recipe + library.source_bytes)
     for binary in (torch.allocator_library, Path(compiler[0])):
         status = binary.stat()
         digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
-    # A source includes headers from its own folder and from those above it.
-    folders = {
-        folder for source in library.sources for folder in source.parents if folder.is_relative_to(SOURCE_FOLDER)
-    }
-    for source in sorted({*library.sources, *(header for folder in folders for header in folder.glob("*.h"))}):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    return cache_folder() / f"{Path(library.filename).stem}-{digest.hexdigest()[:16]}" / library.filename
 
 
 def _checksum(path: Path) -> str:
@@ -104,44 +62,36 @@ def _is_sound(target: Path) -> bool:
         return False
 
 
-def _compile(library: Library, torch: Torch, compiler: list[str], target: Path) -> None:
-    import subprocess
+def _compile_once(targets: dict[Library, Path], torch: Torch, compiler: list[str]) -> None:
+    """Several ranks may ask at the same time."""
+    from filelock import FileLock  # an flock, so a killed build blocks nobody
 
-    # A killed build's compiler can outlive it, so each build writes a file of its own.
-    for abandoned in target.parent.glob("*.partial"):
-        abandoned.unlink()
-    partial = target.with_name(f"{os.getpid()}.partial")
-    # NDEBUG is as in torch's own build: it changes the layout of some of its classes.
-    command = [
-        *compiler,
-        "-std=c++20",
-        "-shared",
-        "-fPIC",
-        "-fvisibility=hidden",
-        "-pthread",
-        "-DNDEBUG",
-        *WARNINGS,
-        *library.flags,
-    ]
-    command += [*torch.compile_flags(), *(f"-isystem{folder}" for folder in find_cuda_headers(torch))]
-    command += [*map(str, library.sources), "-o", str(partial), "-ldl"]
-    if library.torch_libraries:
-        command += torch.link_flags(library.torch_libraries)
-    result = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, encoding=sys.getfilesystemencoding(), errors="replace"
-    )
-    log = target.with_name("build.log")
-    log.write_text(f"{' '.join(command)}\n{result.stdout}{result.stderr}", errors="replace")
-    if result.returncode != 0:
-        raise MemprofError(
-            f"Compiling {library.title} failed; the compiler's output is in {log}. {_remedy(result.stderr)}"
-        )
-    target.with_name("sha256").write_text(_checksum(partial))
-    partial.replace(target)
+    from line_memprof.native import compiling
+
+    with contextlib.ExitStack() as locks:
+        for target in targets.values():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            locks.enter_context(FileLock(target.parent / "lock"))
+            for abandoned in target.parent.glob("*.partial"):
+                abandoned.unlink()
+        # A killed build's compiler can outlive it, so each build writes a file of its own.
+        partials = {
+            one: path.with_name(f"{os.getpid()}.partial") for one, path in targets.items() if not _is_sound(path)
+        }
+        if not partials:
+            return
+        flags = [*torch.compile_flags(), *(f"-isystem{folder}" for folder in find_cuda_headers(torch))]
+        titles = ", ".join(library.title for library in partials)
+        say(f"compiling {titles} for torch {torch.version} (once; it is cached in {cache_folder()})")
+        compiling.compile_all(partials, compiling.Recipe(compiler, flags, torch.link_flags()), _show_progress)
+        for library, partial in partials.items():
+            partial.with_name("sha256").write_text(_checksum(partial))
+            partial.replace(targets[library])
+            make_real(sorted(partial.parent.iterdir()), may_replace=True)
 
 
-def _remedy(errors: str) -> str:
-    # A header of C++20's own, such as <span>, has no suffix.
-    if missing := re.search(r"fatal error: '?([^:' ]+\.\w+)'?(?:: No such file| file not found)", errors):
-        return f"The header {missing[1]} was not found. Install the package that has it, or add its folder to CPATH."
-    return "It needs a C++20 compiler, such as g++ 12: install one, or name it in CXX."
+def _show_progress(done: int, total: int) -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        sys.stderr.write(f"\r  {done} of {total} files" + "\n" * (done == total))
+    elif total > _STEPS_SHOWN and done * _STEPS_SHOWN // total > (done - 1) * _STEPS_SHOWN // total:
+        say(f"{done} of {total} files are done")

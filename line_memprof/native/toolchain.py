@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib.util
 import os
 import re
@@ -46,13 +47,28 @@ class Torch:
     def cuda_release(self) -> int:
         return int(self.cuda_version.partition(".")[0])
 
-    def compile_flags(self) -> list[str]:
-        new_string_abi = bool(re.search(rb"_ZN3c10\w+B5cxx11", (self.folder / "lib" / "libc10.so").read_bytes()))
-        return [f"-D_GLIBCXX_USE_CXX11_ABI={int(new_string_abi)}", f"-isystem{self.prefix / 'include'}"]
+    @property
+    def fingerprint(self) -> str:
+        """Of this exact build. One with the same version, from conda or a vendor, may lay its classes out otherwise."""
+        files = self.folder / "version.py", self.folder / "lib" / "libc10.so", self.allocator_library
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
-    def link_flags(self, libraries: tuple[str, ...]) -> list[str]:
+    def compile_flags(self) -> list[str]:
+        if not (self.prefix / "include" / "c10").is_dir():
+            raise MemprofError(
+                f"torch's C++ headers are in neither {self.folder / 'include'} nor {self.prefix / 'include'}. "
+                "Reinstall torch, or with conda install its `libtorch` package."
+            )
+        return [self.abi_flag, f"-isystem{self.prefix / 'include'}"]
+
+    @property
+    def abi_flag(self) -> str:
+        new_string_abi = bool(re.search(rb"_ZN3c10\w+B5cxx11", (self.folder / "lib" / "libc10.so").read_bytes()))
+        return f"-D_GLIBCXX_USE_CXX11_ABI={int(new_string_abi)}"
+
+    def link_flags(self) -> list[str]:
         lib = self.prefix / "lib"
-        return [f"-L{lib}", f"-Wl,-rpath,{lib}", *(f"-l{name}" for name in libraries)]
+        return [f"-L{lib}", f"-Wl,-rpath,{lib}"]
 
 
 def find_torch() -> Torch:
@@ -71,23 +87,21 @@ def find_torch() -> Torch:
             f"torch {torch.version} is a CPU build, or another build without CUDA, so there is no CUDA memory to "
             "measure. Install a CUDA build of torch; with it, `memprof --dry-run` works even without a GPU."
         )
-    if not (torch.prefix / "include" / "c10").is_dir():
-        raise MemprofError(
-            f"torch's C++ headers are in neither {folder / 'include'} nor {torch.prefix / 'include'}. "
-            "Reinstall torch, or with conda install its `libtorch` package."
-        )
     return torch
 
 
-def find_compiler() -> list[str]:
+def find_compiler(torch: Torch) -> list[str]:
     command = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    program = shutil.which(command[0])
-    if program is None:
-        raise MemprofError(
-            f"No C++ compiler was found ({command[0]!r}), and the allocator probe is compiled on first use. "
-            "Install g++ (for example `apt install g++`), or name a compiler in CXX."
-        )
-    return [program, *command[1:]]
+    if program := shutil.which(command[0]):
+        return [program, *command[1:]]
+    managers = {"apt-get": "apt-get install g++", "dnf": "dnf install gcc-c++", "zypper": "zypper install gcc-c++"}
+    install = next(
+        (text for name, text in managers.items() if shutil.which(name)), "conda install -c conda-forge cxx-compiler"
+    )
+    raise MemprofError(
+        f"No part came compiled for this build of torch {torch.version}, and no C++ compiler was found ({command[0]!r}). "
+        f"Install g++ with `{install}`, or name a compiler in CXX."
+    )
 
 
 def _cuda_release_of(folder: Path) -> int | None:

@@ -32,7 +32,7 @@ def answer(card: Card | None, run: Callable[[bool], Outcome], check_values: Call
     if whole.error or not card or whole.peak <= whole.room_on(card):
         check_values(whole)
     needs, outcomes = whole.require_measured().peak_reserved + whole.outside, [whole]
-    by_size = sorted(CARDS, key=lambda name: CARDS[name].capacity)
+    by_size = sorted(CARDS, key=lambda name: CARDS[name].capacity) * (not whole.engine)  # it scales with each
     holding = [name for name in by_size if not whole.is_close_on(CARDS[name])]
     close = [name for name in by_size if name not in holding and whole.peak <= whole.room_on(CARDS[name])]
 
@@ -57,7 +57,7 @@ def answer(card: Card | None, run: Callable[[bool], Outcome], check_values: Call
         sentences.append(f"Cards that {'may ' * bool(at_least)}hold it: {', '.join(holding)}.")
     if close:
         sentences.append(f"Too close to call: {', '.join(close)}. Name one with --gpu to try it.")
-    if not (holding or close):
+    if by_size and not (holding or close):
         sentences.append("No one card holds it. For a job that shards, `memprof fit --world-size {}` gives how many.")
     if card and not fits:
         sentences.append("`memprof advise` finds edits that lower it.")

@@ -190,8 +190,15 @@ class Outcome:
     def room_on(self, card: cards.Card) -> int:
         """What torch's allocator may take of that card. The program may have limited itself to a share of it."""
         shares = (footprint["limit"] / footprint["capacity"] for footprint in self._footprints if "limit" in footprint)
-        outside = self.outside if self.engine else min(self.outside, card.capacity // 2)  # a cache may be outside
-        return min(card.capacity - outside, int(min(shares, default=1) * card.capacity))
+        if not self.engine:
+            return min(
+                card.capacity - min(self.outside, card.capacity // 2), int(min(shares, default=1) * card.capacity)
+            )
+        room = min(card.capacity - self.outside, int(min(shares, default=1) * card.capacity))
+        if card != self.card or self.is_limited:
+            return room
+        # An engine's cache may be outside the allocator, and come and go. The card itself saw whether all fitted.
+        return min(room, self.peak_reserved - 1) if self.mishaps.went_past_capacity else max(room, self.peak_reserved)
 
     @property
     def possible_error(self) -> PossibleError:

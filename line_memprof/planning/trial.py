@@ -18,6 +18,7 @@ from line_memprof import origins
 from line_memprof.api.results import load_stats
 from line_memprof.data.secrets import Hider
 from line_memprof.dry_run import OTHER_VALUES_VARIABLE, cards, engines, launch, mishaps, scratch
+from line_memprof.native import cache
 from line_memprof.planning.outcome import Outcome
 
 NO_LIMIT = 4 * 2**40  # expandable segments reserve more than the card's size for each stream, in the host's addresses
@@ -98,7 +99,7 @@ class Trial:
         """`note_if_config` in csrc/dry_run/guard/changes.cpp lists them. Those that the job wrote are left out."""
         listing = self.folder / "configs"
         paths = dict.fromkeys(os.fsdecode(listing.read_bytes()).split("\0")[:-1] if listing.exists() else ())
-        ours = str(scratch.temporary_folder() / "line_memprof-")
+        ours = str(cache.temporary_folder() / "line_memprof-")
         return tuple(path for path in paths if not (origins.is_library(path) or path.startswith(ours)))
 
 

@@ -30,6 +30,10 @@ def text(profile: ProfileData) -> str | None:
     verdict, run = profile.document.get("verdict"), profile.document.get("run")
     if verdict is None:
         return None
+    has_engine = "serving" in profile.document and profile.document["serving"]["has_own_process"]
+    if has_engine and verdict["needs"] is not None and not verdict["doubt"]:  # it takes whatever the card has
+        spare = f"with {readable(verdict['headroom'])} to spare"
+        return f"Verdict: {_OUTCOMES[verdict['outcome']][0]}. The engine ran its largest prefill and decode, {spare}."
     which_rank = f" This is rank {run['rank']} of {run['world_size']}." if run and "rank" in run else ""
     return _sentences(verdict) + which_rank
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import ctypes
 import enum
 import os
@@ -12,7 +13,8 @@ from types import ModuleType
 from line_memprof import dry_run, internals
 from line_memprof.errors import MemprofError, say
 from line_memprof.import_hook import when_imported
-from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, Library, build
+from line_memprof.native.build import build, build_all
+from line_memprof.native.libraries import ALLOCATOR_PROBE, OPERATOR_PROBE, Library
 from line_memprof.tracing import _tracer, known_code
 
 _CACHING_VARIABLE = "PYTORCH_NO_CUDA_MEMORY_CACHING"
@@ -78,6 +80,9 @@ class Connection:
 
     def _prepare(self, torch: ModuleType) -> None:
         try:
+            if self._explanations_wanted:
+                with contextlib.suppress(MemprofError):  # each is asked for again, and then reports its own failure
+                    build_all([ALLOCATOR_PROBE, OPERATOR_PROBE])
             # Compile now: CUDA's start-up holds a lock, and an error there would be the program's.
             probe = load_table(ALLOCATOR_PROBE, "line_memprof_probe")
             if not _tracer.watch_backward_through(internals.RUN_BACKWARD.require()):

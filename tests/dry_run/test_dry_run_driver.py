@@ -52,7 +52,9 @@ def test_every_getter_of_nvml_answers_or_says_that_the_card_lacks_it():
     assert nvml.nvmlDeviceGetP2PStatus(first, second, nvml.NVML_P2P_CAPS_INDEX_NVLINK) == nvml.NVML_P2P_STATUS_OK
     getters = [getter for name, getter in vars(nvml).items() if name.startswith("nvmlDeviceGet")]
     for getter in getters:
-        if getattr(getter, "__code__", None) and getter.__code__.co_varnames[: getter.__code__.co_argcount] == ("handle",):
+        if getattr(getter, "__code__", None) and getter.__code__.co_varnames[: getter.__code__.co_argcount] == (
+            "handle",
+        ):
             try:
                 getter(first)
             except nvml.NVMLError as error:

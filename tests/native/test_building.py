@@ -12,11 +12,11 @@ import pytest
 from support import ROOT, memprof, python, refusal, without_dry_run, write
 
 from line_memprof import MemprofError
-from line_memprof.dry_run import launch
 from line_memprof.native import toolchain
-from line_memprof.native.build import ALLOCATOR_PROBE, OPERATOR_PROBE, build
+from line_memprof.native.build import build
+from line_memprof.native.libraries import ALLOCATOR_PROBE, OPERATOR_PROBE, RUNTIME, SMALL_OPS
 
-BUILD = "from line_memprof.native.build import *; print(build(ALLOCATOR_PROBE))"
+BUILD = "from line_memprof.native.build import *; print(build(libraries.ALLOCATOR_PROBE))"
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_doctor():
 
 def test_an_installed_wheel_built_from_the_sdist(folder, request):
     # A cached library is found by the hash of its sources, so using these shows that the wheel has those whole.
-    slow_to_compile = [build(one).parent for one in (launch.RUNTIME, launch.SMALL_OPS, OPERATOR_PROBE)]
+    slow_to_compile = [build(one).parent for one in (RUNTIME, SMALL_OPS, OPERATOR_PROBE)]
     cache = request.getfixturevalue("cache")
     for one in slow_to_compile:
         shutil.copytree(one, cache / one.name, symlinks=True)
@@ -142,8 +142,6 @@ def test_a_checkout_that_is_not_built_hides_nothing_from_doctor_and_says_so_to_o
     assert "Run from another folder" in python("-c", script + "from line_memprof import LineProfiler", status=1).stderr
 
 
-@pytest.mark.parametrize(
-    "library", [ALLOCATOR_PROBE, OPERATOR_PROBE, launch.RUNTIME, launch.SMALL_OPS], ids=lambda one: one.filename
-)
+@pytest.mark.parametrize("library", [ALLOCATOR_PROBE, OPERATOR_PROBE, RUNTIME, SMALL_OPS], ids=lambda one: one.filename)
 def test_the_compiler_has_no_warning(library):
     assert "warning:" not in build(library).with_name("build.log").read_text()

@@ -21,7 +21,9 @@ OPENING = """
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("sleep") / "allocator.so"
-    subprocess.run(["c++", "-shared", "-fPIC", Path(__file__).with_name("sleeping_allocator.cpp"), "-o", path], check=True)
+    subprocess.run(
+        ["c++", "-shared", "-fPIC", Path(__file__).with_name("sleeping_allocator.cpp"), "-o", path], check=True
+    )
     return path
 
 

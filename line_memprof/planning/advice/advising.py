@@ -42,7 +42,9 @@ def editor_for(
 ) -> Editor:
     documents = [profile.document for profile in profiles]
     own = [function["file"] for one in documents for function in one["functions"] if not function["library"]]
-    return Editor(main_file, command, [*own, *(file for one in documents for file in one.get("other_files", ())), *configs])
+    return Editor(
+        main_file, command, [*own, *(file for one in documents for file in one.get("other_files", ())), *configs]
+    )
 
 
 def proposals_for(

@@ -88,7 +88,12 @@ def progress(trials: Trials, edits: Edits, is_limited: bool) -> list[str]:
     left = trials.latest_seconds * (trials.waiting / trials.runner.at_once + _TRIALS_FOR_A_PLAN)
     estimate = f" About {left:.0f} s more." if edits else f" That took {trials.latest_seconds:.0f} s."
     lines = [f"Trial {len(trials.outcomes)}, {what}{where}: {wording.outcome_text(outcome)}.{estimate}"]
-    if len(edits) == 1 and not (is_limited or outcome.is_serving) and options[0] in trials.order and plan.saves(trials, edits):
+    if (
+        len(edits) == 1
+        and not (is_limited or outcome.is_serving)
+        and options[0] in trials.order
+        and plan.saves(trials, edits)
+    ):
         added = [line for line in _patch_text(trials, edits).splitlines() if line[0] == "+" and line[:3] != "+++"]
         lines += [f"    {line}" for line in (*added, _how_to_run(trials, edits)) if line]
     return lines

@@ -56,8 +56,14 @@ class EngineAdvice:
             start = self._start(others | {edit})
             if (start.starts or start.outcome.ran_out) and edit.took_effect(start.outcome.calls):
                 return others | {edit}
-            reason = f"the job failed with that edit: {start.outcome.error}" if start.outcome.error else "it had no effect"
-            edit = edit.otherwise if edit.otherwise and not start.outcome.error else Untried(edit.kind, edit.option, reason)
+            reason = (
+                f"the job failed with that edit: {start.outcome.error}" if start.outcome.error else "it had no effect"
+            )
+            edit = (
+                edit.otherwise
+                if edit.otherwise and not start.outcome.error
+                else Untried(edit.kind, edit.option, reason)
+            )
         self.untried += [edit] if edit else []
         return None
 
@@ -86,7 +92,9 @@ class EngineAdvice:
             start = self._starts[edits]
             return (start.serving["full_requests"] or 1) if start.serving and start.starts else 0
 
-        singles = [edits for edits in self._starts if len(edits) == 1 and requests(edits) > _NOTABLE_GAIN * requests(NONE)]
+        singles = [
+            edits for edits in self._starts if len(edits) == 1 and requests(edits) > _NOTABLE_GAIN * requests(NONE)
+        ]
         alone = {edit: edits for edits in sorted(singles, key=lambda one: -self._starts[one].tokens) for edit in edits}
         return alone | {edit: self.plan for edit in self._trials.sorted(self.plan) if edit not in alone}
 
@@ -144,7 +152,9 @@ class EngineAdvice:
 
     def _write_edits(self, edits: Edits, terminal: Terminal) -> None:
         effects = "; ".join(self._effects(edits))
-        terminal.line(f"   Cost: {self._cost(edits)}. ", f"What changes: {effects}." if effects else "The model is unchanged.")
+        terminal.line(
+            f"   Cost: {self._cost(edits)}. ", f"What changes: {effects}." if effects else "The model is unchanged."
+        )
         report.write_edits(self._trials, edits, terminal)
 
 

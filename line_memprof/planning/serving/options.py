@@ -72,7 +72,12 @@ def _for_smaller_batches(serving: Serving) -> Iterator[Option]:
         yield Option(EditKind("fewer_sequences"), values, cost, activations * (1 - 1 / _FEWER))
     if not now["enforce_eager"] and now["max_cudagraph_capture_size"] > _SMALL_GRAPHS:
         cost = f"batches of over {_SMALL_GRAPHS} tokens run more slowly"
-        yield Option(EditKind("smaller_graphs"), {"max_cudagraph_capture_size": _SMALL_GRAPHS}, cost, (serving["cuda_graphs"] or 0) / 2)
+        yield Option(
+            EditKind("smaller_graphs"),
+            {"max_cudagraph_capture_size": _SMALL_GRAPHS},
+            cost,
+            (serving["cuda_graphs"] or 0) / 2,
+        )
 
 
 def _shorter(length: int, gain: float) -> Option:
