@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 NATIVE := setup.py pyproject.toml $(wildcard csrc/*.h csrc/ledger/* csrc/tracer/* csrc/session/* line_memprof/*/*.px[di] line_memprof/*/*.pyx)
 
 # Python:torch. Each Python has to be on PATH as python3.N.
-MATRIX ?= 3.10:2.6.0 3.11:latest 3.12:2.11.0 3.13:latest 3.14:latest
+MATRIX ?= 3.10:2.6.0 3.11:2.14.1 3.12:2.15.0 3.13:2.11.0 3.14:latest
 
 VLLM ?= 0.19.0 latest
 
@@ -26,7 +26,7 @@ demo: $(VENV)/.line_memprof-examples
 	  $(BIN)/python -m line_memprof.dry_run.launch examples/mistral_attention.py --brief; fi
 
 test: $(VENV)/.line_memprof-test,lint
-	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore tests/native
+	$(BIN)/python -m pytest -n 2 --dist worksteal --ignore tests/native $(OPTIONS)
 
 # Those that compile the native parts in other ways: under sanitizers, from a wheel, and with warnings as errors.
 builds: $(VENV)/.line_memprof-test,lint
@@ -64,11 +64,7 @@ lint: $(VENV)/.line_memprof-test,lint
 	$(BIN)/clang-format --dry-run --Werror $(shell find csrc tests -name '*.h' -o -name '*.cpp')
 
 matrix:
-	@failed=; for pair in $(MATRIX); do \
-	  version=$${pair%:*}; torch=$${pair#*:}; \
-	  $(MAKE) test PYTHON=python$$version VENV=.venv-$$version-$$torch \
-	    TORCH=$$(echo torch==$$torch | sed 's/==latest//') || failed="$$failed $$pair"; \
-	done; echo "Failed:$${failed:- none}"; test -z "$$failed"
+	$(PYTHON) tools/matrix.py $(MATRIX)
 
 $(BIN)/python:
 	@$(PYTHON) -m venv $(VENV)

@@ -33,6 +33,7 @@ _BY_NAME = {name: unit for unit in _UNITS for name in (unit.name.lower(), unit.n
 _BY_NAME |= {"byte": _UNITS[0], "bytes": _UNITS[0]}
 MB = _BY_NAME["mb"]
 _SIZE = re.compile(r"\s*\+?((?:[1-9]\d{0,2}(?:,\d{3}){2,}|\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?)\s*([a-z]*)\s*")
+_WRITTEN_SIZE = re.compile(r"(?P<number>\d+\.(?P<decimals>\d+)) (?P<unit>[kMG]B)\b(?: \([\d.]+ [MG]iB\))?")
 
 
 def parse_size(size: str | float) -> int:
@@ -71,6 +72,19 @@ def in_both_units(size: int) -> str:
     """Also as torch's messages and cards' names have it, which is in powers of two."""
     unit = _BY_NAME["gib" if size > 2**30 else "mib"]
     return f"{readable(size)} ({size / unit.bytes:.2f} {unit.name})" if size > 2**20 else readable(size)
+
+
+def restated(sentence: str, unit: Unit | None) -> str:
+    """Gives the sizes that `readable` has written in a sentence in another unit, to no more digits than they had."""
+    if unit is None:
+        return sentence
+
+    def convert(found: re.Match[str]) -> str:
+        scale = _BY_NAME[found["unit"].lower()].bytes / unit.bytes
+        digits = len(found["decimals"]) - math.floor(math.log10(scale) + 0.5)
+        return f"{round(float(found['number']) * scale, digits):.{max(digits, 0)}f} {unit.name}"
+
+    return _WRITTEN_SIZE.sub(convert, sentence)
 
 
 def shape_text(shape: list[int]) -> str:

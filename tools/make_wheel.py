@@ -68,7 +68,7 @@ def parts_for(wheel: DistributionPackage, torch: Torch, compiler: old_linux.Comp
         for path in compiled(FOR_EACH_TORCH, build + torch.abi_flag, flags, compiler)
     }
     cuda = CUDA_OF_RUNTIMES[torch.cuda_release]
-    (runtime,) = compiled([libraries.RUNTIME], cuda, cuda_flags(cuda), compiler)
+    (runtime,) = compiled([libraries.RUNTIME], cuda, [f"-isystem{headers}/torch/include", *cuda_flags(cuda)], compiler)
     return parts | {f"cuda-{torch.cuda_release}/{runtime.name}": runtime}
 
 

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    # Debian has Chromium as a plain package, and g++ 12 is the oldest compiler that we support.
+    # Debian has Chromium as a plain package.
     container: python:3.11-bookworm
     timeout-minutes: 40
     steps:

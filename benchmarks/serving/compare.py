@@ -3,7 +3,7 @@
 python benchmarks/serving/compare.py [ROW...]
 
 The real figures were measured and published by the llm-d project, in accuracy/accuracy_report.md of
-llm-d-incubation/llm-d-planner. For tensor parallelism that report gives the parts, and the cache here is what they leave.
+llm-d-incubation/llm-d-planner. For tensor parallelism it gives the parts, and the cache is what they leave.
 """
 
 from __future__ import annotations
@@ -55,7 +55,8 @@ def main(names: list[str]) -> None:
         cache, weights, graphs = (serving[key] / GIB for key in ("kv_cache_bytes", "weights", "cuda_graphs"))
         print(
             f"{name:16} weights {weights:.2f} (real {row.weights:.2f}), graphs {graphs:.2f}, "
-            f"cache {cache:.2f} (real {row.cache:.2f}, {cache / row.cache - 1:+.2%}), {serving['kv_cache_tokens']:,} tokens",
+            f"cache {cache:.2f} (real {row.cache:.2f}, {cache / row.cache - 1:+.2%}), "
+            f"{serving['kv_cache_tokens']:,} tokens",
             flush=True,
         )
 

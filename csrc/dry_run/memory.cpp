@@ -98,7 +98,7 @@ EXPORT int cudaFree(void* address) {
 }
 
 EXPORT int cudaHostAlloc(void** address, size_t bytes, unsigned) {
-  return (*address = add_region({bytes, cudaMemoryTypeHost, 0})) ? kOk : fail(kNoMemory);
+  return (*address = add_region({bytes, cudaMemoryTypeHost, current_device()})) ? kOk : fail(kNoMemory);
 }
 
 // Managed memory spills to the host when the card is full, so it takes none of the capacity.

@@ -159,8 +159,8 @@ void Census::label(int device, uint64_t address, int64_t bytes, Kind kind, Origi
     if (block->origin != kLoaded && block->origin != kCheckpoint) origin = kWeightCopy;
   }
   const Origin before = block->origin;
-  const bool is_lasting =
-      before == kBuckets || before == kGathered || before == kWidenedWeight || before == kMasterWeight || before == kEngineWeights;
+  const bool is_lasting = before == kBuckets || before == kGathered || before == kWidenedWeight ||
+                          before == kMasterWeight || before == kEngineWeights;
   block->kind = kind;
   if (!is_lasting || origin == kMasterWeight) block->origin = origin;
 }

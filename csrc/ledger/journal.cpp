@@ -129,7 +129,9 @@ void Journal::apply(const JournalEntry& entry) {
       case JournalEntry::kFree: ledger->release(entry.device, entry.address, entry.value, who); break;
       case JournalEntry::kReserve: ledger->reserve(full_->reservations[entry.count], who); break;
       case JournalEntry::kDrift: ledger->drift(entry.device, entry.value, who); break;
-      case JournalEntry::kSleep: ledger->change_sleep(entry.device, entry.address, entry.value, entry.count, who); break;
+      case JournalEntry::kSleep:
+        ledger->change_sleep(entry.device, entry.address, entry.value, entry.count, who);
+        break;
       case JournalEntry::kTime: ledger->now = std::max(ledger->now, entry.value * 1e-6); break;
       case JournalEntry::kOutside: ledger->change_outside(entry.device, entry.value, who); break;
       case JournalEntry::kPinned:

@@ -102,7 +102,7 @@ class Ledger {
     bool known = false, used = false, ran_model = false, has_outside = false;
     int64_t start = 0, level = 0, peak = 0, reserved = 0, peak_reserved = 0, events = 0, peak_event = 0;
     int64_t asleep = 0, reserved_asleep = 0, most_asleep = 0, asleep_at_peak = 0;  // none of it is in those above
-    int64_t recent_high = 0;  // since the last pulse
+    int64_t recent_high = 0;                                                       // since the last pulse
     uint64_t peak_number = 0, failure_serial = 0;
     std::array<int64_t, kPhases> phase_peaks{-1, -1, -1, -1, -1};
     Timeline timeline;

@@ -85,7 +85,8 @@ void Recorder::rebase(Ledger& ledger) {
     update_interest();
     for (int index = 0; index < device_count_; ++index)
       ledger.rebase(index, devices_[index].allocated, devices_[index].reserved);
-    sleep_.for_each([&](const auto& one) { ledger.change_sleep(one.device, one.address, one.bytes, one.is_asleep, {}); });
+    sleep_.for_each(
+        [&](const auto& one) { ledger.change_sleep(one.device, one.address, one.bytes, one.is_asleep, {}); });
   }
   check_caching();
 }

@@ -98,7 +98,10 @@ Report Ledger::report(const std::vector<const Stack*>& stacks) const {
                                 {device.phase_peaks.begin(), device.phase_peaks.end()},
                                 reserve_report(index),
                                 device.ran_model,
-                                device.failure_serial, device.asleep_at_peak, device.asleep, device.most_asleep});
+                                device.failure_serial,
+                                device.asleep_at_peak,
+                                device.asleep,
+                                device.most_asleep});
 
   std::vector<PerDevice<Usage>> usage;
   for (const Line& line : lines_) usage.push_back(line.usage);

@@ -15,7 +15,8 @@ LmpTotals Recorder::awake_part(int device, LmpTotals totals) {
   look_for_sleep(current_thread, false);
   journal_.replay();
   int64_t allocated_asleep = 0;
-  for (const Ledger* ledger : journal_.ledgers) allocated_asleep = std::max(allocated_asleep, ledger->asleep_on(device));
+  for (const Ledger* ledger : journal_.ledgers)
+    allocated_asleep = std::max(allocated_asleep, ledger->asleep_on(device));
   totals.allocated -= allocated_asleep;
   totals.reserved -= sleep_.asleep_on(device);
   return totals;

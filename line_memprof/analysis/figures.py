@@ -56,10 +56,11 @@ def document(recording: Recording) -> schema.Document:
 
 def _host(recording: Recording) -> schema.Host:
     pinned = recording.pinned
+    requests = [one.requested for one in pinned or ()]
     return {
         "peak_rss": recording.peak_rss,
         "peak_pinned": None if pinned is None else sum(one.at_peak for one in pinned),
-        "pinned_requested": None if pinned is None else sum(one.requested for one in pinned),
+        "pinned_requested": None if pinned is None or None in requests else sum(filter(None, requests)),
     }
 
 

@@ -22,16 +22,21 @@ def kinds(census: Census) -> dict[str, int]:
 
 def shares(recording: Recording, census: Census) -> list[Share]:
     groups: dict[str | int, list[Blocks]] = defaultdict(list)  # by a name, or by a location
+    named: dict[str | int | None, Counter[str]] = defaultdict(Counter)  # by location
     for blocks in census.blocks:
         location = None if blocks.path is None else recording.paths[blocks.path].location
         name = KNOWN_NAMES.get(blocks.origin) or ("weights" if blocks.kind == "parameter" else None)
+        named[location].update({name: blocks.bytes} if name else {})
         groups[name or ("older" if blocks.path is None else "unprofiled" if location is None else location)].append(
             blocks
         )
     if unlabelled := census.level - sum(one.bytes for one in census.blocks):
         groups["older"].append(Blocks(None, "other", unlabelled, count=0))
     largest = sorted(groups, key=lambda key: -sum(one.bytes for one in groups[key]))[:_MOST_SHARES]
-    return [_share(recording, key if isinstance(key, str) else None, groups[key]) for key in largest]
+    found = {key: _share(recording, key if isinstance(key, str) else None, groups[key]) for key in largest}
+    for key in filter(named.get, largest):
+        found[key]["apart"] = dict(named[key])
+    return list(found.values())
 
 
 def graph_pools(recording: Recording, reserve: list[Segments]) -> GraphPools | None:

@@ -12,6 +12,7 @@ from line_memprof.atomic import write_atomically
 from line_memprof.cli import planning
 from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import has_card
+from line_memprof.data.schema import CONFIG_SUFFIXES
 from line_memprof.errors import MemprofError
 from line_memprof.planning.advice import advising, report
 from line_memprof.planning.advice.trying import NONE, Trials
@@ -67,6 +68,6 @@ def main(argv: list[str]) -> int:
 
 def _check_patch_file(path: str, main_file: str | None) -> None:
     is_program = main_file is not None and os.path.realpath(path) == os.path.realpath(main_file)
-    if is_program or (path.endswith((".py", ".yaml", ".yml", ".json", ".toml")) and os.path.exists(path)):
+    if is_program or (path.endswith((".py", *CONFIG_SUFFIXES)) and os.path.exists(path)):
         raise MemprofError(f"--patch would write over {path}. Give it a new name, such as plan.patch.")
     check_writable(path, "--patch")

@@ -9,7 +9,7 @@ from line_memprof.cli.files import read_profile, report_stream
 from line_memprof.cli.formats import add_format_options, chosen_format
 from line_memprof.data.profile import ProfileData
 from line_memprof.errors import MemprofError, say
-from line_memprof.reports.diff import text
+from line_memprof.reports.diff import markdown, text
 from line_memprof.reports.diff.comparison import Comparison, compare
 from line_memprof.sizes import parse_size, parse_unit, readable
 from line_memprof.terminal import Terminal
@@ -25,10 +25,16 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("old", metavar="OLD")
     add("new", metavar="NEW")
-    add_format_options(parser, "text", "json", "html")
+    add_format_options(parser, "text", "json", "html", "markdown")
     add("--fail-above", type=explained(parse_size), metavar="SIZE", help="exit 1 if a device's peak grew by more")
-    add("--top", type=positive(int), default=15, metavar="N", help="lines in each text table (default: 15)")
-    add("-u", "--unit", type=explained(parse_unit), help="for text: B, kB, MB, GB, KiB, MiB or GiB")
+    add(
+        "--top",
+        type=positive(int),
+        default=15,
+        metavar="N",
+        help="lines in each table of text or markdown (default: 15)",
+    )
+    add("-u", "--unit", type=explained(parse_unit), help="for text and markdown: B, kB, MB, GB, KiB, MiB or GiB")
     return parser
 
 
@@ -40,6 +46,8 @@ def main(argv: list[str]) -> int:
     with report_stream(arguments.output, [arguments.old, arguments.new], utf8=form != "text") as stream:
         if form == "json":
             stream.write(json.dumps(comparison, indent=1) + "\n")
+        elif form == "markdown":
+            stream.write(markdown.render(comparison, arguments.unit, arguments.top))
         elif form == "html":
             from line_memprof.reports.html import diff_page
 

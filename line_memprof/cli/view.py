@@ -9,7 +9,7 @@ from line_memprof.cli.files import profiles_at, read_profile, report_stream
 from line_memprof.cli.formats import add_format_options, chosen_format
 from line_memprof.data.profile import ProfileData
 from line_memprof.errors import MemprofError, did_you_mean, say
-from line_memprof.reports import columns, exports, ranks, summary, text, verdict
+from line_memprof.reports import columns, exports, ranks, serving, summary, text, verdict
 from line_memprof.reports.options import Options
 from line_memprof.reports.selection import narrowed
 from line_memprof.sizes import parse_unit
@@ -106,12 +106,12 @@ def main(argv: list[str]) -> int:
 
 def _write_ending(profile: ProfileData, terminal: Terminal) -> None:
     summary.write_devices(profile, terminal, summary.ROWS_IN_FULL)
-    terminal.lines(verdict.rows(profile))
+    terminal.lines([*verdict.rows(profile), *([sentence] for sentence in serving.sentences(profile))])
     verdict.write_commands(profile, terminal)
 
 
 def _write_summary(profiles: dict[str, ProfileData], terminal: Terminal) -> None:
-    gravest = verdict.gravest(list(profiles.values()))
+    gravest = verdict.gravest(list(ranks.of_latest_run(profiles).values()))
     if len(profiles) > 1:
         terminal.lines(verdict.rows(gravest))
         ranks.write_overview(profiles, terminal)

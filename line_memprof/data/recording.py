@@ -198,7 +198,7 @@ class PinnedHost:
     path: int
     net: int
     at_peak: int  # of its own blocks, when most was pinned
-    requested: int  # for those
+    requested: int | None  # for those
 
 
 class Grip(enum.Enum):

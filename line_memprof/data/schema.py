@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 FORMAT_NAME = "line_memprof"
 FORMAT_VERSION = 1
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 
 
 class _ExplainedMemory(TypedDict, total=False):
@@ -112,7 +113,11 @@ class TensorGroup(TypedDict):
     forward: Quote | None  # for a backward pass's tensors, the line that recorded the operation
 
 
-class Share(TypedDict):
+class _ShareDetail(TypedDict, total=False):
+    apart: dict[str, int]  # by name: the line's other blocks, which are in shares of those names
+
+
+class Share(_ShareDetail):
     """A part of what was alive at one moment: the blocks that one line made, or all those of one name."""
 
     name: str | None  # `weights`, or that of a known block
@@ -414,7 +419,7 @@ class _DocumentDetail(TypedDict, total=False):
     calls: list[SavedCall]
     options: dict[str, Any]  # those of the whole process, as the profile was taken
     cells: dict[str, str]  # a notebook's name for each file that is one of its cells, such as `In[5]`
-    other_files: dict[str, list[str]]  # the program's own that ran, and that `functions` does not hold whole
+    other_files: dict[str, list[str]]  # its own source that `functions` does not hold whole, and its command's configs
     host: Host
     verdict: Verdict
     coverage: Coverage

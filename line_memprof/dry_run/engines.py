@@ -34,7 +34,7 @@ def _fit_machine(configure: Callable[..., Any], arguments: Any, *args: Any, **kw
 
 
 class _IdleKernels:
-    """Stands for a module that FlashInfer would compile with nvcc. Its kernels write into tensors that they are given."""
+    """Stands for a module that FlashInfer would compile with nvcc. Its kernels allocate nothing themselves."""
 
     def __getattr__(self, name: str) -> Callable[..., list[int]]:
         if name.startswith("__"):

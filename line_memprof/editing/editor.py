@@ -17,7 +17,13 @@ from line_memprof.editing.options import Options
 from line_memprof.editing.source import Source
 
 _MOST_PLACES_TRIED = 3
-_SAVED_WITH_A_MODEL = {("model_type",), ("_class_name",), ("transformers_version",), ("tokenizer_class",)}
+_SAVED_WITH_A_MODEL = {
+    ("model_type",),
+    ("_class_name",),
+    ("transformers_version",),
+    ("tokenizer_class",),
+    ("pre_tokenizer",),
+}
 
 
 def _is_in_current_folder(path: str) -> bool:
@@ -32,10 +38,12 @@ class Editor:
         """`files` are the user's source files that the job ran, and the config files that it read."""
         self.main_file = main_file
         paths = list(filter(_is_in_current_folder, dict.fromkeys(map(os.path.realpath, files))))
-        read = filter(None, (configs.load(path) for path in paths if not path.endswith(".py")))
+        read = list(filter(None, (configs.load(path) for path in paths if not path.endswith(".py"))))
+        saved = [config for config in read if not _SAVED_WITH_A_MODEL.isdisjoint(config.entries)]
+        model_folders = {os.path.dirname(config.path) for config in saved} - {os.getcwd()}
         self.options = Options(
             command,
-            [config for config in read if _SAVED_WITH_A_MODEL.isdisjoint(config.entries)],
+            [one for one in read if one not in saved and os.path.dirname(one.path) not in model_folders],
             list(filter(None, (sources.load(path) for path in paths if path.endswith(".py")))),
         )
 

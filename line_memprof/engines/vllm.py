@@ -26,7 +26,7 @@ OPTIONS = (
     *("max_cudagraph_capture_size", "enforce_eager", "kv_cache_dtype", "quantization", "enable_chunked_prefill"),
 )
 
-# In a dry run. Compiled graphs are not cached, since autotuning takes memory and an answer must not depend on earlier runs.
+# In a dry run. Compiled graphs are not cached, since the answer would then depend on earlier runs.
 VARIABLES = {"VLLM_DISABLE_COMPILE_CACHE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 CACHE_VARIABLE = "VLLM_CACHE_ROOT"
 
@@ -248,7 +248,7 @@ def supply_tokens() -> None:
 
 
 def shorten_generation() -> None:
-    """After a rehearsal, more decoding shows nothing new. So each answer is cut short, and then padded to its length."""
+    """After a rehearsal, more decoding shows nothing new. So each answer is cut short, and then padded."""
     lengths: dict[str, int | None] = {}
 
     def add_request(

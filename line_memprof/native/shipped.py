@@ -47,9 +47,7 @@ def folder_for(torch: Torch) -> Path | None:
             (links / name).unlink(missing_ok=True)
             (links / name).symlink_to(file)
         if problem := _check():
-            say(
-                f"The parts that came compiled for torch {torch.version} failed their check, and are not used: {problem}"
-            )
+            say(f"The prebuilt parts for torch {torch.version} failed their check, and are not used: {problem}")
             return None
         (links / "checked").touch()
         make_real(sorted(links.iterdir()), may_replace=True)

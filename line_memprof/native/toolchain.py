@@ -99,7 +99,7 @@ def find_compiler(torch: Torch) -> list[str]:
         (text for name, text in managers.items() if shutil.which(name)), "conda install -c conda-forge cxx-compiler"
     )
     raise MemprofError(
-        f"No part came compiled for this build of torch {torch.version}, and no C++ compiler was found ({command[0]!r}). "
+        f"There are no prebuilt parts for this torch {torch.version}, and no C++ compiler ({command[0]!r}). "
         f"Install g++ with `{install}`, or name a compiler in CXX."
     )
 

@@ -28,6 +28,10 @@ def write_owner(lead: str, owner: Owner, terminal: Terminal) -> None:
 
 
 def failure_rows(profile: ProfileData) -> list[Row]:
+    return [[sentence] for sentence in failure_sentences(profile)]
+
+
+def failure_sentences(profile: ProfileData) -> list[Styled]:
     """One for the error that ended the run, and one for those that did not."""
     errors, rows = profile.document["ooms"], []
     if undecided := [error for error in errors if error["fatal"] is None]:
@@ -41,7 +45,7 @@ def failure_rows(profile: ProfileData) -> list[Row]:
         )
         rows.append(Styled(text, "yellow"))
     fatal = undecided[-1:] or [error for error in errors if error["fatal"]]
-    return [[row] for row in rows + [Styled(f"Out of memory: {request_text(error)}.", "red") for error in fatal]]
+    return rows + [Styled(f"Out of memory: {request_text(error)}.", "red") for error in fatal]
 
 
 def write_out_of_memory(profile: ProfileData, terminal: Terminal, most_holders: int = 10) -> None:

@@ -131,11 +131,15 @@ def failure_notes(error: OutOfMemory) -> list[str]:
     return notes + [f"allocated: {kinds(error['kinds'])}"] * bool(error["allocated"])
 
 
+def block_name(name: str) -> str:
+    return _NAMES.get(name, name.replace("_", " "))
+
+
 def name_of(share: Share) -> str | None:
     name = share["name"]
     if name in (None, "unprofiled", "older") or not share["count"]:
         return name and _NAMES[name]
-    return f"{_NAMES.get(name, name.replace('_', ' '))} ({share['count']} block{'s' * (share['count'] > 1)})"
+    return f"{block_name(name)} ({share['count']} block{'s' * (share['count'] > 1)})"
 
 
 def place_text(quote: Quote) -> str:

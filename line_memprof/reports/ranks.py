@@ -46,8 +46,15 @@ def _peak(profile: ProfileData) -> int | None:
 
 
 def worst(profiles: Profiles) -> tuple[str, ProfileData]:
-    path = max(labels(list(profiles)), key=lambda one: _peak(profiles[one]) or 0)
+    path = max(of_latest_run(profiles), key=lambda one: _peak(profiles[one]) or 0)
     return path, profiles[path]
+
+
+def of_latest_run(profiles: Profiles) -> dict[str, ProfileData]:
+    """In natural order, and without the files that an earlier run of the job has left."""
+    names = labels(list(profiles))
+    earlier = _from_earlier_runs(profiles, names)
+    return {path: profiles[path] for path in names if path not in earlier}
 
 
 def _are_one_job(names: dict[str, str]) -> bool:
@@ -91,7 +98,7 @@ def write_overview(profiles: Profiles, terminal: Terminal) -> None:
         terminal.line(Styled(note, "yellow"))
     if _are_one_job(names):
         cards.write({name: profiles[path] for path, name in names.items() if path not in earlier}, terminal)
-    runs = {path: one.document["run"] for path, one in profiles.items() if "run" in one.document}
+    runs = {path: one.document["run"] for path, one in of_latest_run(profiles).items() if "run" in one.document}
     failures = {path: run["first_failure"] for path, run in runs.items() if "first_failure" in run}
     # One that caught its errors and went on to its end did not bring the job down.
     fatal = [path for path in failures if any(error["fatal"] for error in profiles[path].document["ooms"])]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Serving
-from line_memprof.sizes import readable
+from line_memprof.sizes import in_both_units, readable
 
 _PARTS = {
     "weights": "weights",
@@ -14,11 +14,6 @@ _PARTS = {
     "kv_cache_bytes": "KV cache, which fills the rest of its share by design",
 }
 _ENGINES_OWN = ("engine_weights", "engine_cache")
-
-
-def size_text(size: int) -> str:
-    """Engines report in GiB."""
-    return f"{readable(size)} ({size / 2**30:.2f} GiB)"
 
 
 def sentences(profile: ProfileData) -> list[str]:
@@ -61,9 +56,10 @@ def _shares(profile: ProfileData, serving: Serving) -> list[str]:
         return []
     awake = sum(share["bytes"] for share in device.get("at_peak_shares", ()) if share["name"] in _ENGINES_OWN)
     outside = " Its cache is outside torch's allocator, and not in that peak." * serving["sizes_cache_last"]
+    weights, cache, rest = map(readable, (serving["weights"], serving["kv_cache_bytes"], device["peak"] - awake))
     return [
-        f"The engine takes {readable(serving['weights'])} for weights and {readable(serving['kv_cache_bytes'])} for its cache.",
-        f"At the peak it held {readable(awake)}, and the rest of the program {readable(device['peak'] - awake)}.{outside}",
+        f"The engine takes {weights} for weights and {cache} for its cache.",
+        f"At the peak it held {readable(awake)}, and the rest of the program {rest}.{outside}",
     ]
 
 
@@ -71,18 +67,19 @@ def cause(serving: Serving, capacity: int | None) -> str:
     """For an engine that failed for lack of memory."""
     refusal, weights, budget = serving.get("refusal"), serving["weights"], serving["budget"]
     if weights and capacity and weights > capacity:
-        return f"The weights alone take {size_text(weights)}, which is more than the card has."
+        return f"The weights alone take {in_both_units(weights)}, which is more than the card has."
     if refusal is None:
         return f"Memory ran out {_stage(serving)}."
     if not (weights and budget and refusal["room"] is not None):
         return f"The card has too little free for the engine's share. {serving['engine']} says: {refusal['message']}"
-    taken = f"the weights take {size_text(weights)} of the {size_text(budget)} that the engine may use"
+    taken = f"the weights take {in_both_units(weights)} of the {in_both_units(budget)} that the engine may use"
     if not refusal["needed"]:
         return f"No room is left for the KV cache: {taken}, and its largest batch takes the rest."
     longest = f" That is enough for {refusal['longest_length']:,} tokens." * bool(refusal["longest_length"])
     return (
-        f"One request of {serving['options']['max_model_len']:,} tokens needs {size_text(refusal['needed'])} of KV cache. "
-        f"Only {size_text(refusal['room'])} is left for it, since {taken}.{longest}"
+        f"One request of {serving['options']['max_model_len']:,} tokens needs a KV cache of "
+        f"{in_both_units(refusal['needed'])}. "
+        f"Only {in_both_units(refusal['room'])} is left for it, since {taken}.{longest}"
     )
 
 
@@ -94,4 +91,4 @@ def _stage(serving: Serving) -> str:
     if serving["kv_cache_bytes"] is None:
         return "as the KV cache was being made"
     doing = "while CUDA graphs were captured" if serving["cuda_graphs"] is None else "in its largest batch"
-    return f"{doing}, after the KV cache had taken {size_text(serving['kv_cache_bytes'])}"
+    return f"{doing}, after the KV cache had taken {in_both_units(serving['kv_cache_bytes'])}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Callable
 
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Run, Verdict
@@ -26,27 +27,27 @@ _DOUBTS = {
 }
 
 
-def text(profile: ProfileData) -> str | None:
+def text(profile: ProfileData, size: Callable[[int | None], str] = readable) -> str | None:
     verdict, run = profile.document.get("verdict"), profile.document.get("run")
     if verdict is None:
         return None
     has_engine = "serving" in profile.document and profile.document["serving"]["has_own_process"]
     if has_engine and verdict["needs"] is not None and not verdict["doubt"]:  # it takes whatever the card has
-        spare = f"with {readable(verdict['headroom'])} to spare"
+        spare = f"with {size(verdict['headroom'])} to spare"
         return f"Verdict: {_OUTCOMES[verdict['outcome']][0]}. The engine ran its largest prefill and decode, {spare}."
     which_rank = f" This is rank {run['rank']} of {run['world_size']}." if run and "rank" in run else ""
-    return _sentences(verdict) + which_rank
+    return _sentences(verdict, size) + which_rank
 
 
-def _sentences(verdict: Verdict) -> str:
-    opening, needs = f"Verdict: {_OUTCOMES[verdict['outcome']][0]}", readable(verdict["needs"])
+def _sentences(verdict: Verdict, size: Callable[[int | None], str]) -> str:
+    opening, needs = f"Verdict: {_OUTCOMES[verdict['outcome']][0]}", size(verdict["needs"])
     if verdict["doubt"] == "ended_early" and verdict["needs"] is None:
         return f"{opening}. The program ended early."
     if verdict["doubt"] in _DOUBTS:
         return f"{opening}. {_DOUBTS[verdict['doubt']].format(needs=needs)}"
     if verdict["needs"] is None:
         return f"{opening}."
-    headroom = readable(verdict["headroom"])
+    headroom = size(verdict["headroom"])
     return f"{opening}, with {headroom} of headroom. It needs {needs}, reserved and outside the allocator."
 
 

@@ -61,6 +61,16 @@ def test_every_getter_of_nvml_answers_or_says_that_the_card_lacks_it():
                 assert error.value == nvml.NVML_ERROR_NOT_SUPPORTED, getter.__name__
 
 
+@pytest.mark.two_devices
+def test_pinned_memory_belongs_to_the_device_that_was_current():
+    runtime, address, attributes = loaded("libcudart"), ctypes.c_void_p(), (ctypes.c_int * 32)()
+    with torch.cuda.device(1):
+        block()
+        assert runtime.cudaHostAlloc(ctypes.byref(address), ctypes.c_size_t(64), 0) == 0
+    assert runtime.cudaPointerGetAttributes(attributes, address) == runtime.cudaFreeHost(address) == 0
+    assert attributes[1] == 1
+
+
 def test_a_tensor_is_shared_with_another_process_and_counted_once(folder):
     script = """
         import torch, torch.multiprocessing as mp

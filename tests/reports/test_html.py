@@ -103,7 +103,7 @@ def test_the_keyboard_reaches_everything(real, visit):
     tab_to("#chart")
     press("Home", "ArrowRight", "p", "+", "Enter")
     assert current(page) == "SPIKE"
-    press("ArrowDown", "ArrowDown")
+    press("ArrowDown", "ArrowDown", "ArrowDown")
     assert current(page) == "LEAK"
     tab_to("#functions th button")
     press("Enter")

@@ -46,3 +46,47 @@ def test_frees_with_no_stacks_of_their_own_leave_mem_unknown(history, tmp_path):
     torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
     memory = line(tmp_path / "run.pickle", "A")["memory"]["cuda:0"]
     assert (memory["allocated"], memory["freed"], memory["net"]) == (4096, None, None)
+
+
+def needs_option(name):
+    recorder = torch.cuda.memory._record_memory_history_impl
+    return pytest.mark.skipif(name not in recorder.__code__.co_varnames, reason=f"this torch has no {name}")
+
+
+@needs_option("skip_actions")
+@pytest.mark.parametrize(
+    ("skipped", "lacks", "peak"),
+    [
+        (["free_requested"], None, 2**24),
+        (["free_requested", "free_completed"], "frees", None),
+        (["alloc"], "allocations", None),
+        (["alloc", "free_requested", "free_completed"], "allocations", None),
+        (["segment_alloc"], "segments", 2**24),
+        (["segment_free"], "segments", 2**24),
+    ],
+)
+def test_skipped_actions_give_no_false_peak(history, tmp_path, skipped, lacks, peak):
+    history(stacks="python", skip_actions=skipped)
+    for _ in range(10):
+        torch.empty(2**24, dtype=torch.uint8, device="cuda")  # A
+        torch.cuda.empty_cache()
+    kept = torch.empty(2**22, dtype=torch.uint8, device="cuda")  # B
+    torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
+    profile, older = as_dict(tmp_path / "run.pickle"), torch.cuda.memory_allocated() - kept.nbytes
+    device = profile["devices"]["cuda:0"]
+    assert device["peak"] == (peak and peak + older) and line(profile, "B")["memory"]["cuda:0"]["live"] == 2**22
+    assert [f"lacks its {lacks}" in warning for warning in profile["warnings"]].count(True) == bool(lacks)
+    assert (device["peak_reserved"] is None) == (lacks == "segments")
+    if lacks != "allocations":
+        assert line(profile, "A")["memory"]["cuda:0"]["allocated"] == 10 * 2**24
+
+
+@needs_option("record_pinned_host_memory")
+def test_pinned_host_memory(history, tmp_path):
+    torch.cuda.init()
+    history(stacks="python", record_pinned_host_memory=True)
+    kept = torch.empty(5 * 2**20, dtype=torch.uint8, pin_memory=True)  # A
+    torch.empty(2**22, dtype=torch.uint8, pin_memory=True)
+    torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
+    profile = as_dict(tmp_path / "run.pickle")
+    assert line(profile, "A")["pinned"] == 8 * 2**20 > kept.nbytes and profile["host"]["peak_pinned"] == 12 * 2**20

@@ -24,7 +24,7 @@ def find(recording: Recording) -> list[Finding]:
             edit=paths.users_line(recording, max(group, key=_waste).path),
             device="host",
             bytes=waste,
-            requested=sum(one.requested for one in group),
+            requested=sum(one.requested or 0 for one in group),
         )
         for location, group in by_line.items()
         if (waste := sum(map(_waste, group))) >= notable
@@ -32,4 +32,4 @@ def find(recording: Recording) -> list[Finding]:
 
 
 def _waste(pinned: PinnedHost) -> int:
-    return pinned.at_peak - pinned.requested
+    return 0 if pinned.requested is None else pinned.at_peak - pinned.requested

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from line_memprof.data.schema import Document
+from line_memprof.data.schema import CONFIG_SUFFIXES, Document
 from line_memprof.data.secrets.hiding import HIDDEN, Hider
 
 __all__ = ["HIDDEN", "Hider", "hide_in"]
@@ -30,7 +30,10 @@ def hide_in(document: Document) -> None:
     for function in document["functions"]:
         function["source"] = hidden(function["source"])
     if "other_files" in document:
-        document["other_files"] = {file: hidden(lines) for file, lines in document["other_files"].items()}
+        document["other_files"] = {
+            file: hider.in_config(lines) if file.endswith(CONFIG_SUFFIXES) else hidden(lines)
+            for file, lines in document["other_files"].items()
+        }
     if changed:
         _requote(document, changed)
 

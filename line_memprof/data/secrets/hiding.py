@@ -38,6 +38,13 @@ _NAMINGS = [
 _USER_THEN_PASSWORD = re.compile(r"(?:[aA]uth\s*=?\s*|\blogin)\([^(),]+,\s*\Z")
 _ANOTHER_NAME = re.compile(r"--?[a-z][\w-]*|[A-Z]+(?:_[A-Z0-9]+)+")
 _LONGEST_NAMING = 200
+_CONFIG_ENTRY = re.compile(r"""(?P<lead>[\s-]*["']?(?P<name>\w[\w.-]*)["']?\s*[=:]\s*)(?P<value>.*)""")
+_TOML_TABLE = re.compile(r"\s*\[+([\w.-]+)\]+\s*")
+_OPENINGS = ("", "|", ">", "{", "[")  # of a value that goes on in the next lines
+
+
+def _names_secrets(name: str) -> bool:
+    return any(recognizing.is_credential(one, "a1-b2-c3-d4") for one in (name, name.removesuffix("s")))
 
 
 class Hider:
@@ -84,6 +91,24 @@ class Hider:
             return lines
         pieces = iter(hidden.split("\n"))
         return ["\n".join(next(pieces) for _ in line.split("\n")) for line in lines]
+
+    def in_config(self, lines: list[str]) -> list[str]:
+        """For YAML, JSON and TOML. All that lies below a key which names a credential is hidden too."""
+        hidden, depth_of_secret, is_in_secret_table = [], None, False
+        for line in self.in_text("\n".join(lines)).split("\n"):
+            depth, entry = len(line) - len(line.lstrip()), _CONFIG_ENTRY.fullmatch(line)
+            if line.strip() and depth_of_secret is not None and depth <= depth_of_secret:
+                depth_of_secret = None
+            if table := _TOML_TABLE.fullmatch(line):
+                is_in_secret_table = _names_secrets(table[1])
+            elif line.strip() and (depth_of_secret is not None or is_in_secret_table):
+                line = (entry["lead"] if entry and entry["value"] else line[:depth]) + HIDDEN
+            elif entry and entry["value"].rstrip("+-") in _OPENINGS:
+                depth_of_secret = depth if _names_secrets(entry["name"]) else None
+            elif entry and recognizing.is_credential(entry["name"], entry["value"].partition(" #")[0].strip("\"', ")):
+                line = entry["lead"] + HIDDEN
+            hidden.append(line)
+        return hidden
 
     def in_text(self, text: str, *, is_identifier: bool = False) -> str:
         for value in self._known_values:

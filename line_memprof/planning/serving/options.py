@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from line_memprof.analysis import verdict
 from line_memprof.data.calls import Call
 from line_memprof.data.schema import Serving
 from line_memprof.editing.editor import Editor
@@ -51,7 +52,8 @@ def options_for(serving: Serving, capacity: int, *, ran_out: bool) -> Iterator[O
     yield from _for_smaller_batches(serving)
     length = now[vllm.LENGTH]
     if refusal and (longest := refusal["longest_length"] or 0) >= _ROUND_LENGTH:
-        yield _shorter(int(longest * 0.97) // _ROUND_LENGTH * _ROUND_LENGTH or _ROUND_LENGTH, math.inf)
+        spare = min(verdict.CLOSE_SHARE * capacity / (refusal["room"] or 1), 0.5)  # of the room, for a sure fit
+        yield _shorter(int(longest * (1 - spare)) // _ROUND_LENGTH * _ROUND_LENGTH or _ROUND_LENGTH, math.inf)
     elif not ran_out and length >= _FEWER * _ROUND_LENGTH:
         yield _shorter(length // _FEWER, 0)
     if now["kv_cache_dtype"] == "auto":

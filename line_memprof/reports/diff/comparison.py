@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict
 from line_memprof.data.profile import ProfileData
 from line_memprof.data.schema import Line, Place
 from line_memprof.reports import columns
+from line_memprof.reports.diff import relevance
 from line_memprof.reports.diff.edits import EditedLines, Edits
 from line_memprof.reports.diff.matching import Pair, paired_lines
 
@@ -47,7 +48,7 @@ class Side(TypedDict):
 class Comparison(TypedDict):
     old: Side
     new: Side
-    edits: list[EditedLines]
+    edits: list[EditedLines]  # those nearest to changed memory first
     devices: dict[str, dict[str, Change]]
     lines: list[LineChange]  # largest change first
 
@@ -58,10 +59,15 @@ def compare(old_path: str, old: ProfileData, new_path: str, new: ProfileData) ->
     edits = Edits(old, new)
     lines = [change for name in names for change in _line_changes(pairs, name, old, new, edits)]
     lines.sort(key=lambda line: [-abs(line["memory"][field]["change"] or 0) for field in LINE_FIELDS])
+    sizes: relevance.Changes = {}
+    for line in lines:
+        place, size = (line["file"], line["lineno"]), max(abs(one["change"] or 0) for one in line["memory"].values())
+        if line["status"] != "removed":
+            sizes[place] = max(sizes.get(place, 0), size)
     return {
         "old": _side(old_path, old),
         "new": _side(new_path, new),
-        "edits": edits.all,
+        "edits": relevance.in_order(edits.all, edits.new, sizes),
         "devices": {
             name: {
                 field: _change(_device_figure(old, name, field), _device_figure(new, name, field))

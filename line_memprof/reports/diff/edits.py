@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
+import textwrap
 from collections import defaultdict
 from difflib import SequenceMatcher
 from typing import TypedDict
@@ -13,6 +15,9 @@ from line_memprof.data.schema import Line
 from line_memprof.reports.diff.matching import paired_files
 
 Text = list[tuple[int, str]]  # numbered lines
+
+_ALIKE, _MOST_PAIRS, _COMPARED = 0.6, 2500, 200
+_TARGETS = re.compile(r"""\s*([\w.,"' \[\]-]+?)\s*(?:[-+*/]?=(?!=)|:\s|\sin\s)""")
 
 
 class EditedLines(TypedDict):
@@ -74,23 +79,17 @@ class Edits:
 
     def _compare(self, before: str, old: Text, after: str, new: Text, *, is_listed: bool = True) -> None:
         old, new = ([(number, text) for number, text in one if _is_code(text)] for one in (old, new))
-        old_texts, new_texts = ([text.strip() for _, text in one] for one in (old, new))
-        if old_texts == new_texts:
+        old_keys, new_keys = _with_depths(old), _with_depths(new)
+        if old_keys == new_keys:
             return
-        for kind, start, end, new_start, new_end in SequenceMatcher(None, old_texts, new_texts).get_opcodes():
+        for kind, start, end, new_start, new_end in SequenceMatcher(None, old_keys, new_keys).get_opcodes():
             if kind == "equal":
                 continue
             self.old.edited[before].update(number for number, _ in old[start:end])
             self.new.edited[after].update(number for number, _ in new[new_start:new_end])
             if is_listed and after not in self.new.libraries:
-                self.all.append(
-                    {
-                        "file": after,
-                        "lineno": new[min(new_start, len(new) - 1)][0] if new else 1,
-                        "old": old_texts[start:end],
-                        "new": new_texts[new_start:new_end],
-                    }
-                )
+                following = new[min(new_end, len(new) - 1)][0] if new else 1
+                self.all += [_edit(after, *part, following) for part in _parts(old[start:end], new[new_start:new_end])]
 
     def absence(self, line: Line, *, is_old: bool) -> str:
         """Why the other run has no such line: `edited`, `not_run`, or `idle` if it may have run and done nothing."""
@@ -106,6 +105,45 @@ class Edits:
         text = own.functions[line["file"]].get(line["function"], [])
         heading = next((number for number, one in text if one.lstrip().startswith(("def ", "async def "))), None)
         return heading in own.edited[line["file"]]
+
+
+def _with_depths(text: Text) -> list[tuple[int, str]]:
+    """Indenting a line into a block is an edit, and changing the width of all indents is not."""
+    widths: list[int] = []
+    keys = []
+    for _, line in text:
+        width = len(line) - len(line.lstrip())
+        widths = [*(outer for outer in widths if outer < width), width]
+        keys.append((len(widths), line.strip()))
+    return keys
+
+
+def _parts(old: Text, new: Text) -> list[tuple[Text, Text]]:
+    """Sets a changed line apart from lines that were only added or removed beside it."""
+    if len(old) == len(new) or not (old and new) or len(old) * len(new) > _MOST_PAIRS:
+        return [(old, new)] if old or new else []
+    pairs = [(at, new_at) for at in range(len(old)) for new_at in range(len(new))]
+    likeness, at, new_at = max((_likeness(old[one][1], new[other][1]), one, other) for one, other in pairs)
+    if likeness < _ALIKE:
+        return [(old, new)]
+    changed = old[at : at + 1], new[new_at : new_at + 1]
+    return [*_parts(old[:at], new[:new_at]), changed, *_parts(old[at + 1 :], new[new_at + 1 :])]
+
+
+def _likeness(old: str, new: str) -> float:
+    has_same_target = bool(names_given_by(old)) and names_given_by(old) == names_given_by(new)
+    return has_same_target + SequenceMatcher(None, old.strip()[:_COMPARED], new.strip()[:_COMPARED]).ratio()
+
+
+def names_given_by(line: str) -> set[str]:
+    """The variables that a line of source assigns, or the key that a line of a config file sets."""
+    found = _TARGETS.match(line)
+    return set(re.findall(r"[A-Za-z_]\w*", found[1].replace("-", "_"))) - {"self", "for"} if found else set()
+
+
+def _edit(file: str, old: Text, new: Text, following: int) -> EditedLines:
+    texts = textwrap.dedent("\n".join(text.rstrip() for _, text in [*old, *new])).split("\n")
+    return {"file": file, "lineno": new[0][0] if new else following, "old": texts[: len(old)], "new": texts[len(old) :]}
 
 
 def _script(profile: ProfileData) -> str | None:

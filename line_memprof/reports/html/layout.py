@@ -8,11 +8,12 @@ from typing import Any
 from line_memprof.data.places import LineKey, full_name, line_key, short_path
 from line_memprof.data.profile import ProfileData, key_of
 from line_memprof.data.schema import Line, OutOfMemory, Share, WordedFinding
-from line_memprof.reports import columns, moment, text, verdict
-from line_memprof.reports.explanations import fusion_text, tensor_text
+from line_memprof.reports import columns, moment, serving, text, verdict
+from line_memprof.reports.explanations import failure_sentences, fusion_text, tensor_text
 from line_memprof.reports.html.highlighting import Texts
 from line_memprof.reports.options import Options
 from line_memprof.reports.owners import fullest_device, peak_owners
+from line_memprof.sizes import Unit, readable, restated
 from line_memprof.terminal import inert
 
 Record = dict[str, Any]
@@ -36,8 +37,8 @@ def _inert(value: Any) -> Any:
 class Layout:
     """One profile, with indexes in place of names. What there is one of for each line is a list, to stay small."""
 
-    def __init__(self, profile: ProfileData, texts: Texts, strip_zeros: bool) -> None:
-        self._profile, self._texts = profile, texts
+    def __init__(self, profile: ProfileData, texts: Texts, unit: Unit | None, strip_zeros: bool) -> None:
+        self._profile, self._texts, self._unit = profile, texts, unit
         self._files: dict[str, int] = {}
         self._functions: list[Record] = []
         self._lines: list[list[Any]] = []
@@ -53,13 +54,16 @@ class Layout:
     def record(self) -> Record:
         document = self._profile.document
         run, judged = document.get("run"), document.get("verdict")
+        size = self._unit.text if self._unit else readable
         return {
             "dry_run": document["dry_run"],
             "measured": document["measured"],
-            "warnings": _inert(document["warnings"]),
+            "warnings": [*map(self._in_unit, document["warnings"])],
             "lower_bound": document.get("lower_bound", False),
             "run": _inert({key: run[key] for key in ("started", "seconds", "ending")}) if run else None,
-            "verdict": judged and {"outcome": inert(judged["outcome"]), "text": verdict.text(self._profile)},
+            "verdict": judged and {"outcome": inert(judged["outcome"]), "text": verdict.text(self._profile, size)},
+            "failures": [self._in_unit(one.text) for one in failure_sentences(self._profile)],
+            "engine": [*map(self._in_unit, serving.sentences(self._profile))],
             "commands": _inert([list(one) for one in verdict.next_commands(self._profile)]),
             "host": document.get("host"),
             "fullest": fullest_device(self._profile),
@@ -140,7 +144,7 @@ class Layout:
         if "at_peak_shares" in device:
             record["shares"] = self._shares(device["at_peak_shares"])
         if "graph_pools" in device:
-            record["pools"] = inert(moment.graph_pools(device["graph_pools"]))
+            record["pools"] = self._in_unit(moment.graph_pools(device["graph_pools"]))
         return record | {"outside": self._shares(device.get("outside_shares", []))} | self._timeline(name)
 
     def _shares(self, shares: list[Share]) -> list[Record]:
@@ -150,6 +154,7 @@ class Layout:
                 "bytes": one["bytes"],
                 "place": one["line"] and self.place(one["line"]),
                 "via": one["via"] and self.place(one["via"]),
+                "apart": [[inert(moment.block_name(name)), size] for name, size in one.get("apart", {}).items()],
                 "tensors": [inert(moment.tensors_text(group)) for group in one["tensors"][:_MOST_TENSORS]],
             }
             for one in shares[:_MOST_OWNERS]
@@ -186,6 +191,7 @@ class Layout:
 
     def _with_places(self, message: str) -> list[str | int]:
         """Its text, with the number of a place wherever it mentions one, as in "see train.py:11"."""
+        message = restated(message, self._unit)
         pieces: list[str | int] = []
         end = 0
         for found in _MENTION.finditer(message):
@@ -195,6 +201,9 @@ class Layout:
                 pieces += [inert(message[end : found.start()]), self._places.setdefault(key, len(self._places))]
                 end = found.end()
         return [*pieces, inert(message[end:])]
+
+    def _in_unit(self, sentence: str) -> str:
+        return inert(restated(sentence, self._unit))
 
     def _placed(self, record: Any) -> Record:
         figures = {key: value for key, value in record.items() if key not in ("file", "function", "lineno", "via")}

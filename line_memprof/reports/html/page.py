@@ -21,13 +21,13 @@ def render(
 ) -> str:
     """`profiles` are by path. With no unit, each size gets the one that suits it. `filters` have narrowed them."""
     labels, texts = ranks.labels(list(profiles)), Texts()
-    worst = ranks.worst(profiles)[0]
-    layouts = [Layout(profiles[path], texts, strip_zeros) for path in labels]
+    worst, latest = ranks.worst(profiles)[0], ranks.of_latest_run(profiles)
+    layouts = {path: Layout(profiles[path], texts, unit, strip_zeros) for path in labels}
     data = {
-        "differences": _differences([profiles[path] for path in labels], layouts),
+        "differences": _differences(latest, layouts),
         "profiles": [
-            {"label": inert(label), "name": _name(path), **layout.record()}
-            for (path, label), layout in zip(labels.items(), layouts, strict=True)
+            {"label": inert(label), "name": _name(path), "is_earlier": path not in latest, **layouts[path].record()}
+            for path, label in labels.items()
         ],
         "worst": list(labels).index(worst),
         "texts": texts.lines,
@@ -43,16 +43,16 @@ def _name(path: str) -> str:
     return inert(os.path.basename(path).removesuffix(".memprof"))
 
 
-def _differences(profiles: list[ProfileData], layouts: list[Layout]) -> list[Record]:
-    found = ranks.differences(profiles) if len(profiles) > 1 else []
+def _differences(profiles: dict[str, ProfileData], layouts: dict[str, Layout]) -> list[Record]:
+    found, paths = ranks.differences(list(profiles.values())) if len(profiles) > 1 else [], list(profiles)
     return [
         {
             "label": inert(short_place(one.line)),
             "source": inert(one.line["source"]),
             "field": one.field,
             "figures": one.spread,
-            "highest": one.highest,
-            "place": layouts[one.highest].place(one.line),
+            "highest": list(layouts).index(paths[one.highest]),
+            "place": layouts[paths[one.highest]].place(one.line),
         }
         for one in found[:_MOST_DIFFERENCES]
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -25,6 +26,12 @@ def _assets(*names: str) -> Markup:
     return Markup("\n".join((folder / name).read_text(encoding="ascii") for name in names))
 
 
+def _prose(text: str) -> Markup:
+    """Messages put names between backquotes."""
+    pieces = re.split("`([^`]+)`", inert(text))
+    return Markup().join(Markup("<code>{}</code>").format(one) if at % 2 else one for at, one in enumerate(pieces))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -37,5 +44,5 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals.update(assets=_assets, version=__version__)
-    environment.filters.update(readable=readable, short_path=short_path, short_place=short_place)
+    environment.filters.update(prose=_prose, readable=readable, short_path=short_path, short_place=short_place)
     return environment

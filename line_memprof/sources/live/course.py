@@ -23,6 +23,7 @@ class Course:
         self.id = os.urandom(8).hex()
         self.command = list(getattr(sys, "argv", ()))
         self.has_whole_command = False  # `sys.argv` lacks what follows -m or -c
+        self.configs = files.configs_given(map(str, self.command))  # as they were at the start
         self.notices: list[str] = []
         self.fatal_failure: int | None = None  # its number in the ledger; 0 if it left no event
         # A session sets these.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from line_memprof.data.places import short_path
-from line_memprof.data.recording import ROOT, Location, Recording, Traffic
+from line_memprof.data.recording import ROOT, Location, PinnedHost, Recording, Traffic
 from line_memprof.errors import ProfileFileError
 from line_memprof.sizes import readable
 from line_memprof.sources.snapshot import unpickling
@@ -43,7 +43,8 @@ def read(stream: io.BufferedReader, path: str) -> Recording:
 
 def _count_entries(snapshot: dict[str, Any]) -> int:
     """A pickle can repeat an entry in two bytes, so its size does not bound the work."""
-    segments, events = snapshot["segments"], sum(map(len, snapshot.get("device_traces") or []))
+    segments = snapshot["segments"] + (snapshot.get("host_segments") or [])
+    events = sum(map(len, [*(snapshot.get("device_traces") or []), snapshot.get("host_traces") or []]))
     return len(segments) if len(segments) > MOST_ENTRIES else events + sum(len(one["blocks"]) + 1 for one in segments)
 
 
@@ -69,6 +70,11 @@ def record(snapshot: dict[str, Any], folder: str) -> Recording:
     stacks = Stacks()
     replays = [Replay(f"cuda:{at}", segments[at], events.get(at, []), stacks) for at in sorted(used)]
 
+    host_segments, host_events = snapshot.get("host_segments") or [], snapshot.get("host_traces") or []
+    pinned = (
+        _pinned(Replay("host", host_segments, host_events, stacks), stacks) if host_segments or host_events else None
+    )
+
     functions, missing = functions_of(stacks.lines, folder)
     recording = Recording(
         functions=list({id(function): function for function in functions}.values()),
@@ -76,6 +82,7 @@ def record(snapshot: dict[str, Any], folder: str) -> Recording:
             Location(function, line[2], hits=None) for function, line in zip(functions, stacks.lines, strict=True)
         ],
         paths=stacks.paths,
+        pinned=pinned,
         devices={replay.name: replay.history for replay in replays},
         failures=[failure for replay in replays for failure in replay.failures],
     )
@@ -99,7 +106,35 @@ def _add_traffic(recording: Recording, stacks: Stacks, replay: Replay, knows_fre
         if index in totals:
             allocated, freed, reserved = totals[index]
             known = Traffic(allocated, freed if knows_frees else None, reserved if knows_frees else None, peak=None)
+            if "frees" in replay.skipped:
+                known.freed = None
+            if "allocations" in replay.skipped:
+                known.allocated = None
+            if "segments" in replay.skipped:
+                known.reserved = None
             location.traffic[replay.name] = known if replay.has_history else Traffic(None, None, None, None)
+
+
+def _pinned(host: Replay, stacks: Stacks) -> list[PinnedHost]:
+    """A snapshot has the rounded sizes alone. The host is no device, so its holdings are taken off the paths."""
+    holdings = {
+        index: path.holdings.pop(host.name) for index, path in enumerate(stacks.paths) if host.name in path.holdings
+    }
+    return [
+        PinnedHost(index, one.live, one.at_peak or one.live * (host.history.peak is None), None)
+        for index, one in holdings.items()
+    ]
+
+
+def _skipping_notice(replay: Replay) -> str:
+    lost = "its highest reserve is" if replay.skipped == {"segments"} else "its peak, and what held memory then, are"
+    errors = " Its errors are shown with what was alive at the end." * bool(
+        replay.failures and replay.history.peak is None
+    )
+    return (
+        f"The history of {replay.name} lacks its {' and '.join(sorted(replay.skipped))}, so {lost} not known.{errors} "
+        "Record it without skip_actions."
+    )
 
 
 def _warnings(
@@ -112,13 +147,17 @@ def _warnings(
     if not replays:
         warnings.append("It holds no CUDA memory and no events.")
     for replay in replays:
-        if not replay.has_history:
+        if replay.skipped:
+            warnings.append(_skipping_notice(replay))
+        elif not replay.has_history:
             warnings.append(
                 f"It has no history of {replay.name}, so only what was alive at the end is known. {_RECORD}."
             )
         elif replay.begins_mid_run:
             cause = (
-                "max_entries dropped its early events" if replay.lost_early_events else "it began late or was trimmed"
+                "max_entries or skip_actions dropped events"
+                if replay.lost_early_events
+                else "it began late or was trimmed"
             )
             warnings.append(
                 f"The history of {replay.name} was cut short: {cause}. It starts with {readable(replay.history.start)} "
@@ -126,7 +165,7 @@ def _warnings(
             )
     if len(stacks.paths) == ROOT + 1 and any(replay.has_history for replay in replays):
         warnings.append("It has no Python stacks, so no line owns anything. Record it with stacks='python' or 'all'.")
-    elif not knows_frees:
+    elif not knows_frees and not any(replay.skipped for replay in replays):
         warnings.append("It does not say which lines freed memory, so Mem is unknown. Record it with context='all'.")
     rounds = any((settings.get("roundup_power2_divisions") or {}).values()) or settings.get("max_split_size", -1) > 0
     if rounds or any(replay.sizes_differ for replay in replays):

@@ -33,7 +33,6 @@ class Replay:
 
         self._stacks, self._events, self._layout = stacks, events, SegmentMap()
         actions = {event["action"] for event in events}
-        self.has_history = not actions.isdisjoint({"alloc", "oom", "free_requested", "free_completed", "free"})
         # Old releases have no free_requested, and lower the allocated total only when the block is free again.
         self._frees = (
             "free_requested" if "free_requested" in actions else "free" if "free" in actions else "free_completed"
@@ -41,10 +40,57 @@ class Replay:
         self._final = dict(_blocks_in_use(segments))
         self._blocks: dict[int, _Block] = {}
         self._live: Counter[int] = Counter()
+        self.skipped = self._skipped_in(actions)
+        self.has_history = bool(self.skipped or actions & {"alloc", "oom", self._frees})
+        if self.skipped & {"allocations", "frees"}:  # then the levels cannot be followed
+            self._events = [event for event in events if event["action"] in (*_RESERVING, "oom")]
         self._rewind(segments)
+        if self._reserved < 0:
+            self.skipped.add("segments")
         self._level = self._start = sum(self._live.values())
-        self.begins_mid_run = bool(self._level or self._reserved)
+        self.begins_mid_run = bool(self._level or (self._reserved and not self.skipped))
         self.history = self._play()
+        if self.skipped:
+            self._keep_what_is_known(events)
+
+    def _skipped_in(self, actions: set[str]) -> set[str]:
+        """What `skip_actions` has left out. A snapshot does not say, but its other events then do not add up."""
+        makes_segments = not actions.isdisjoint({"segment_alloc", "segment_map"})
+        made, freed = (
+            [event["addr"] for event in self._events if event["action"] == action] for action in ("alloc", self._frees)
+        )
+        skipped = set()
+        if not freed and (len(set(made)) < len(made) or not self._final.keys() >= set(made)):
+            skipped.add("frees")
+        if not made and (makes_segments or len(set(freed)) < len(freed)):
+            skipped.add("allocations")
+        returns_segments = not actions.isdisjoint({"segment_free", "segment_unmap"})
+        if made and returns_segments and not makes_segments and self._uses_a_freed_segment():
+            skipped.add("segments")
+        return skipped
+
+    def _uses_a_freed_segment(self) -> bool:
+        """That shows that it was made again, with no event."""
+        returned: set[int] = set()
+        for event in self._events:
+            if event["action"] in ("alloc", "segment_free") and event["addr"] in returned:
+                return True
+            returned |= {event["addr"]} if event["action"] == "segment_free" else set()
+        return False
+
+    def _keep_what_is_known(self, events: list[Item]) -> None:
+        if "segments" in self.skipped:
+            self.history.peak_reserved = self.history.timeline = None
+        if self.skipped == {"segments"}:
+            return
+        self.history.peak = self.history.timeline = None
+        for event in events:
+            figures = {"alloc": self.allocated, self._frees: self.freed}.get(event["action"])
+            if figures is not None:
+                figures[self._stacks.path_of(event.get("frames"))] += rounded(event["size"])
+        for path in self._stacks.paths:
+            if holding := path.holdings.get(self.name):
+                holding.at_peak = 0
 
     def _rewind(self, segments: list[Item]) -> None:
         self._reserved = sum(segment["total_size"] for segment in segments)

@@ -104,6 +104,15 @@ const flame = (() => {
     });
   }
 
-  moment.onchange = everyFrame.onchange = start;
+  const noteMoment = addChoice("moment", {
+    read: () => moment.value === "live" && "end",
+    write: value => (moment.value = value ? "live" : "at_peak", start()),
+  });
+  const noteFrames = addChoice("frames", {
+    read: () => everyFrame.checked && "all",
+    write: value => (everyFrame.checked = Boolean(value), start()),
+  });
+  moment.onchange = () => (start(), noteMoment());
+  everyFrame.onchange = () => (start(), noteFrames());
   return { start };
 })();

@@ -5,20 +5,26 @@ const MOST_HOLDERS = 6;
 const amount = (bytes, whole, note = percent(bytes, whole)) => [el("b", size(bytes)), el("span.where", note), meter(bytes, whole)];
 const fromLink = (via, device) => via && [", from ", placeLink(via, device)];
 
-function holder(place, bytes, whole, { via, device, note, tensors = [] } = {}) {
+function holder(place, bytes, whole, { via, device, note, tensors = [], apart } = {}) {
   return linkRow("div.holder", amount(bytes, whole, note), el("div",
     el("div.main", link(place.line, device, place.line ? code(place.line.text) : shortLabel(place))),
     el("div.where.clip", via ? `${shortLabel(place)} in ${place.name}` : longLabel(place), fromLink(via, device)),
-    tensors.map(text => el("div.where.clip", { title: text }, text))));
+    tensors.map(text => el("div.where.clip", { title: text }, text)),
+    apartNote(bytes, apart)));
 }
+
+// A line's row counts all of its blocks, and a summary lists those that have a name of their own apart.
+const apartNote = (bytes, apart = []) => apart.length > 0 && el("div.where.apart",
+  `With its ${apart.map(([name, own]) => `${size(own)} of ${name}`).join(" and ")}, listed apart, `,
+  `the line holds ${size(bytes + sum(apart.map(([, own]) => own)))}.`);
 
 const remainder = (title, bytes, whole) => bytes > 0 && el("div.holder.rest", amount(bytes, whole), el("div.clip", title));
 
 // A share is one line's blocks, or those that have a name, such as the weights.
 function shareRows(shares, whole, device) {
   const shown = shares.filter((share, at) => !at || share.bytes >= whole / 1000);
-  return el("div.holders", shown.map(({ name, bytes, place, via, tensors }) => {
-    if (!name) return holder(placeAt(place), bytes, whole, { via: placeAt(via), device, tensors });
+  return el("div.holders", shown.map(({ name, bytes, place, via, tensors, apart }) => {
+    if (!name) return holder(placeAt(place), bytes, whole, { via: placeAt(via), device, tensors, apart });
     const maker = placeAt(via) ?? placeAt(place);
     return linkRow("div.holder", amount(bytes, whole),
       el("div.clip", name, maker && el("span.where.main", ", made at ", placeLink(maker, device))));

@@ -1,7 +1,7 @@
 // The switches, and the first drawing.
 
 // A rank that ran out of memory stopped early, so it need not be the one with the highest peak.
-const FIRST_FAILED = data.profiles.findIndex(profile => profile.ooms.some(error => error.fatal));
+const FIRST_FAILED = data.profiles.findIndex(profile => !profile.is_earlier && profile.ooms.some(error => error.fatal));
 const FIRST_PROFILE = FIRST_FAILED < 0 ? data.worst : FIRST_FAILED;
 
 function deviceOf(profile, wanted) {
@@ -20,6 +20,7 @@ function switchTo(index, wantedDevice) {
   byId("device").hidden = names.length < 2;
   byId("profile").value = index;
   byId("name").textContent = profile.name;
+  document.title = `${profile.name} - line_memprof`;
   byId("dry-run").hidden = !profile.dry_run;
 
   drawSummary();
@@ -43,13 +44,13 @@ function storedTheme(chosen) {
   }
 }
 
-show(byId("profile"), data.profiles.map((profile, index) => el("option", { value: index }, profile.label)));
+show(byId("profile"), data.profiles.map((profile, index) => el("option", { value: index }, rankLabel(profile))));
 byId("profile").hidden = data.profiles.length < 2;
 byId("profile").onchange = event => {
   const index = Number(event.target.value);
-  navigate({ index, device: deviceOf(data.profiles[index]) });
+  switchView(index, deviceOf(data.profiles[index]));
 };
-byId("device").onchange = event => navigate({ device: event.target.value });
+byId("device").onchange = event => switchView(view.index, event.target.value);
 document.querySelector("nav").onclick = event => {
   if (!event.target.dataset.section || event.ctrlKey || event.metaKey) return;
   event.preventDefault();

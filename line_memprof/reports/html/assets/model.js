@@ -23,6 +23,7 @@ function unpacked(profile) {
   return profile;
 }
 
+const rankLabel = profile => profile.is_earlier ? `${profile.label} (from an earlier run)` : profile.label;
 const placeAt = index => view.profile.places[index];
 const placeOf = line => ({ file: line.func.file, name: line.func.name, lineno: line.lineno, line });
 

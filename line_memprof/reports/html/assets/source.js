@@ -24,10 +24,33 @@ const source = (() => {
     chooser.selectedIndex = files.findIndex(one => one.file === file);
     const lines = linesOf(file);
     most = Object.fromEntries(BARRED.map(field => [field, largest(lines.map(line => figure(line, field)))]));
-    rows = file.functions.flatMap(func => {
-      const byNumber = new Map(func.lines.map(line => [line.lineno, line]));
-      return [{ func }, ...func.linenos.map((lineno, at) => ({ lineno, text: func.texts[at], line: byNumber.get(lineno) }))];
-    });
+    rows = rowsOf(file);
+  }
+
+  // Each line of the file once, under the innermost function that has it. Only a line that has figures in two
+  // functions, as one with a comprehension may, gets a row for each.
+  function rowsOf({ functions }) {
+    const span = func => func.name === "<module>" ? Infinity : func.linenos.length;
+    const byNumber = new Map();
+    for (const func of functions.toSorted((one, other) => span(one) - span(other))) {
+      const lines = new Map(func.lines.map(line => [line.lineno, line]));
+      for (const [at, lineno] of func.linenos.entries()) {
+        if (lineno === null) continue;
+        if (!byNumber.has(lineno)) byNumber.set(lineno, []);
+        byNumber.get(lineno).push({ owner: func, lineno, text: func.texts[at], line: lines.get(lineno) });
+      }
+    }
+    const result = [];
+    let previous;
+    for (const lineno of [...byNumber.keys()].sort((one, other) => one - other)) {
+      const all = byNumber.get(lineno), measured = all.filter(row => row.line && Object.keys(row.line.memory).length);
+      for (const row of measured.length ? measured.reverse() : [{ ...all[0], line: all.find(one => one.line)?.line }]) {
+        if (row.owner !== previous?.owner) result.push({ func: row.owner });
+        else if (lineno > previous.lineno + 1) result.push({ lineno: null });
+        result.push(previous = row);
+      }
+    }
+    return result;
   }
 
   function openAtHeaviest(chosen) {
@@ -90,6 +113,7 @@ const source = (() => {
     const figures = FIELDS.filter(field => figure(line, field)).map(field => pair(data.titles[field], size(figure(line, field))));
     const findings = view.profile.findings.filter(finding => [finding.place, finding.edit].some(one => placeAt(one)?.line === line));
     const errors = view.profile.ooms.filter(error => placeAt(error.place)?.line === line).slice(-1);
+    const share = view.device?.shares?.find(one => !one.name && placeAt(one.place)?.line === line);
     const runs = view.profile.runs[line.index] ?? line.hits;
     const tensors = (view.profile.tensors[line.index] ?? []).filter(tensor => tensor.device === view.deviceName);
     const [word, fusion] = view.profile.compiled[line.index] ?? [];
@@ -97,6 +121,7 @@ const source = (() => {
     return el("tr.detail", el("td", { colspan: 6 }, el("div",
       el("div", figures, net && runs > 1 ? pair("Mem per hit", size(Math.round(net / runs))) : null,
         !figures.length && !errors.length && (figure(line, "peak") === null ? "Nothing was measured on this line." : nothing)),
+      share && apartNote(share.bytes, share.apart),
       errors.map(error => el("div", `It asked for ${size(error.requested)} on ${error.device}, and ran out of memory.`)),
       fusion ? el("div", `Its kernels were ${fusion}.`) : null,
       tensors.map(tensor => el("div", pair("Tensor", size(tensor.bytes)), el("code", tensor.text))),
@@ -117,11 +142,11 @@ const source = (() => {
     return [["Reached from", [...callers]], ["Leads to", [...callees]]];
   }
 
-  function select(line) {
-    if (file !== line.func.file) {
-      open(line.func.file);
-      drawAround(line);
-    } else if (!rowOf(line)) drawAround(line);
+  function select(wanted) {
+    const isElsewhere = file !== wanted.func.file;
+    if (isElsewhere) open(wanted.func.file);
+    const line = rows.some(row => row.line === wanted) ? wanted : rows.find(row => row.lineno === wanted.lineno).line;
+    if (isElsewhere || !rowOf(line)) drawAround(line);
     listing.querySelector(".detail")?.remove();
     for (const row of listing.querySelectorAll("[aria-current], [tabindex='0']")) {
       row.removeAttribute("aria-current");
@@ -161,6 +186,14 @@ const source = (() => {
     };
     onKeys(event, { ArrowUp: step(-1), ArrowDown: step(1), Enter: step(0) });
   };
-  chooser.onchange = () => openAtHeaviest(files[chooser.selectedIndex].file);
+  chooser.onchange = () => {
+    openAtHeaviest(files[chooser.selectedIndex].file);
+    replaceAddress({ section: "source" });
+  };
+  addChoice("file", {
+    isOfView: true,
+    read: () => file && file !== files[0].file && file.name,
+    write: name => files.length && openAtHeaviest((files.find(one => one.file.name === name) ?? files[0]).file),
+  });
   return { start, reveal };
 })();

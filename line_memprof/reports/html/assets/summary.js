@@ -13,11 +13,13 @@ function drawSummary() {
     profile.dry_run && el("p.notice", data.dry_run_notice),
     data.filters && el("p.notice", "Filtered by ", el("code.name", data.filters),
       ": the source, tables and findings hold only what matches. The peak, timeline and flame graph are whole."),
-    profile.warnings.map(warning => el("p.notice", "Warning: ", prose(warning))),
+    profile.is_earlier && el("p.notice", { id: "earlier" }, "This file is from an earlier run: it ended before the newest one began."),
     verdictBanner(),
+    findings,
+    profile.warnings.map(warning => el("p.notice", "Warning: ", prose(warning))),
     overview(),
     fatal.map(errorCard),
-    fatal.length ? [findings, peak] : [peak, findings],
+    peak,
     caught.slice(0, 1).map(errorCard),
     folded(caught.slice(1).map(errorCard), "more caught error"),
     device?.outside.length > 0 && outsideCard());
@@ -27,9 +29,11 @@ const folded = (items, noun) => items.length > 0 && el("details", el("summary", 
 const facts = pairs => el("dl.facts", pairs.filter(Boolean).map(([name, value]) => [el("dt", name), el("dd", value)]));
 
 function verdictBanner() {
-  const { verdict, commands } = view.profile;
-  if (!verdict && !commands.length) return null;
-  return el("div", { id: "verdict", class: verdict?.outcome ?? "does_not_fit" }, verdict && el("b", verdict.text),
+  const { verdict, commands, failures, engine, ooms } = view.profile;
+  if (!verdict && !commands.length && !failures.length && !engine.length) return null;
+  const outcome = verdict?.outcome ?? (ooms.some(error => error.fatal) ? "does_not_fit" : "unknown");
+  return el("div", { id: "verdict", class: outcome }, verdict && el("b", verdict.text),
+    [...failures, ...engine].map(sentence => el("div", sentence)),
     commands.map(([purpose, command]) => el("div", `${purpose}: `, el("code.name", command))));
 }
 
@@ -42,13 +46,13 @@ function overview() {
   return el("div", { id: "overview" }, entries.map(({ profile, index, name, peak }, at) => {
     const failed = profile.ooms.some(error => error.fatal && error.device === name);
     const onclick = () => {
-      navigate({ index, device: name });
+      switchView(index, name);
       byId("overview").children[at].focus();
     };
-    return el(failed ? "button.failed" : "button",
+    return el(profile.is_earlier ? "button.earlier" : failed ? "button.failed" : "button",
       { "aria-pressed": index === view.index && name === view.deviceName, onclick },
       el("b", size(peak)),
-      el("div.clip", data.profiles.length > 1 && `${profile.label} `, name, failed && ", out of memory"),
+      el("div.clip", data.profiles.length > 1 && `${rankLabel(profile)} `, name, failed && ", out of memory"),
       meter(peak, most));
   }));
 }

@@ -3,10 +3,20 @@
 const FIRST_ROWS = 12;
 const MORE_ROWS = 200;
 
-function drawTable(id, rows, columns) {
+const redraws = {};  // by table
+
+for (const filter of document.querySelectorAll("section input[type=search]")) {
+  const { id } = filter.closest("section");
+  const note = addChoice(`filter-${id}`, { read: () => filter.value, write: value => (filter.value = value ?? "", redraws[id]?.()) });
+  filter.oninput = () => (redraws[id]?.(), note());
+}
+
+// Rows that are not `isListed` show only when the filter finds them.
+function drawTable(id, rows, columns, isListed = () => true) {
   const section = byId(id), filter = section.querySelector("input"), holder = section.querySelector(".rows");
-  section.hidden = !rows.length;
-  if (!rows.length) return show(holder);
+  section.hidden = !rows.some(isListed);
+  redraws[id] = section.hidden ? null : draw;
+  if (section.hidden) return show(holder);
   const cache = [], valuesIn = at => cache[at] ??= rows.map(row => columns[at].value(row));
   const most = columns.map((column, at) => column.field ? largest(valuesIn(at)) : 0);
   const ranked = ["at_peak", "peak", "net"].map(field => columns.findIndex(column => column.field === field));
@@ -37,19 +47,24 @@ function drawTable(id, rows, columns) {
     holder.querySelector("tbody").children[before].querySelector("a")?.focus({ preventScroll: true });
   }
 
+  // A narrow screen has no room for columns, and puts each figure's title beside it.
+  function cell(row, column, at) {
+    const made = column.cell ? column.cell(rows[row]) : figureCell(valuesIn(at)[row], column.field, most[at]);
+    return filled(made, { "data-title": column.title }, []);
+  }
+
   function draw() {
     const wanted = filter.value.trim().toLowerCase();
-    const matches = row => !wanted || columns.some((column, at) => column.isText && valuesIn(at)[row].toLowerCase().includes(wanted));
+    const matches = row => wanted
+      ? columns.some((column, at) => column.isText && valuesIn(at)[row].toLowerCase().includes(wanted)) : isListed(rows[row]);
     const found = [...rows.keys()].filter(matches).sort(order());
     show(holder,
       el("table", el("thead", el("tr", columns.map(heading))),
-        el("tbody", found.slice(0, limit).map(row => el("tr", columns.map((column, at) =>
-          column.cell ? column.cell(rows[row]) : figureCell(valuesIn(at)[row], column.field, most[at])))))),
+        el("tbody", found.slice(0, limit).map(row => el("tr", columns.map((column, at) => cell(row, column, at)))))),
       !found.length && el("p.empty", "Nothing matches."),
       found.length > limit && el("button", { onclick: showMore }, `Show more (${count(found.length - limit)} left)`));
   }
 
-  filter.oninput = draw;
   draw();
 }
 
@@ -101,10 +116,10 @@ function drawTables() {
     countColumn("Calls", module => module.calls),
     ...byteColumns(["net", "peak", "at_peak"], (module, field) => module[field]),
   ]);
-  drawTable("lines", profile.lines.filter(isHere), [
+  drawTable("lines", profile.lines, [
     textColumn("Line", line => shortLabel(placeOf(line)), line => link(line, null, shortLabel(placeOf(line))), ".place"),
     textColumn("Source", line => plainText(line.text), line => code(line.text)),
     countColumn("Hits", line => line.hits),
     ...byteColumns(fields, figure),
-  ]);
+  ], isHere);
 }

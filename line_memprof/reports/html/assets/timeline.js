@@ -18,10 +18,26 @@ const timeline = (() => {
     current = summit();
     // Weights that were there all along would flatten everything else.
     fromZero.checked = points.some(point => point[1] < 0.6 * points[current][1]);
-    zoom(0, points.length - 1);
+    showStretch(0, points.length - 1);
   }
 
+  // It is named by its events, and not by its points, which thinning may change.
+  const noteZoom = addChoice("zoom", {
+    isOfView: true,
+    read: () => points?.length > 1 && !reset.hidden && `${points[first][0]}-${points[last][0]}`,
+    write: value => {
+      const [begin, end] = (value ?? "").split("-").map(Number);
+      const [from, to] = [points.findLastIndex(point => point[0] <= begin), points.findIndex(point => point[0] >= end)];
+      if (points.length > 1) showStretch(...to > from ? [from, to] : [0, points.length - 1]);
+    },
+  });
+
   function zoom(from, to) {
+    showStretch(from, to);
+    noteZoom();
+  }
+
+  function showStretch(from, to) {
     [first, last] = [Math.max(from, 0), Math.min(to, points.length - 1)];
     current = Math.min(Math.max(current, first), last);
     reset.hidden = last - first === points.length - 1;
