@@ -23,6 +23,7 @@ OPTIONS = {
     "plain": [],
     "every line": ["-m", "line_memprof", "-q"],
     "explain": ["-m", "line_memprof", "-q", "--explain"],
+    "history": ["-X", "memory_history"],  # torch's own, with Python's stacks
 }
 WARM_UPS = 3
 TURNS_IN_A_ROUND = 16
@@ -55,6 +56,8 @@ def serve_turns(name: str) -> None:
             input()
             began = time.perf_counter()
 
+    if "memory_history" in sys._xoptions:
+        torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
     work = make_work(name, begin_turn)
     for _ in range(WARM_UPS):
         work()
@@ -105,7 +108,7 @@ def main() -> None:
         return serve_turns(arguments.work)
     from line_memprof import dry_run
 
-    wanted = [kind for kind in OPTIONS if kind != "explain" or not arguments.no_explain]
+    wanted = [kind for kind in OPTIONS if kind in ("plain", "every line") or not arguments.no_explain]
     with tempfile.TemporaryDirectory() as folder:
         rounds = compare(arguments.work, wanted, arguments.copies, arguments.rounds, folder)
     print(f"{'DRY RUN, so these are not the times of a GPU: ' * dry_run.is_active()}{arguments.work}")

@@ -17,7 +17,7 @@ from typing import Any
 from unittest import mock
 
 _LIBRARIES = ("torch._dynamo", "transformers.modeling_utils", "transformers.trainer", "peft", "lightning")
-_OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in docs/dry-run.md
+_OUTSIDE_ALLOCATOR = 767 * 2**20  # after a training step, as in benchmarks/README.md
 _WITH_NCCL = 564 * 2**20
 
 

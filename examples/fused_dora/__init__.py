@@ -1,4 +1,4 @@
-"""A trainable DoRA layer on fused Triton kernels. docs/examples.md describes it."""
+"""A trainable DoRA layer on fused Triton kernels. examples/README.md describes it."""
 
 from .layer import DoraFunction, DoraLinear
 

@@ -10,7 +10,7 @@ from line_memprof.data.schema import Document, PossibleError, Serving, Verdict
 
 # What is outside the allocator differs between drivers and cards by a few hundred megabytes.
 CLOSE_SHARE = 0.02
-# docs/dry-run.md has the reasons for these two.
+# benchmarks/README.md has the reasons for these two.
 _CONVOLUTIONS_SHARE = 0.12  # of the reserve
 _BETWEEN_RANKS = 1370 * 2**20
 
