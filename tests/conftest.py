@@ -18,6 +18,9 @@ IN_FRESH_PROCESS = "LINE_MEMPROF_TEST_IS_FRESH"
 os.environ.pop("HF_HUB_OFFLINE", None)  # tests serve hubs of their own, and skip what cannot be downloaded
 os.environ.pop("TRANSFORMERS_OFFLINE", None)
 os.environ["USE_HUB_KERNELS"] = "NO"  # else newer transformers download kernels for a checkpoint
+# From 2.16, torch makes a cuBLAS workspace for each product and frees it. That would be the peak of every small job
+# here, so it keeps them as earlier releases do. test_first_screen.py tests the default.
+os.environ.setdefault("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
 STARTUP = str(Path(__file__).with_name("startup"))
 if STARTUP not in (paths := os.environ.get("PYTHONPATH", "").split(os.pathsep)):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (*paths, STARTUP)))

@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, python, without_dry_run, write
 
 from line_memprof import dry_run
+from line_memprof.native import shipped
 
 PYTEST = ["-m", "pytest", "-p", "line_memprof.pytest_plugin", "-p", "no:cacheprovider", "--strict-markers"]
 ALONE = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -159,6 +160,8 @@ FALLS_BACK = """
     ids=["no GPU", "cudaMallocAsync", "no compiler"],
 )
 def test_a_limit_never_passes_unmeasured(variables, remedy, tmp_path):
+    if "CXX" in variables and shipped.index():
+        pytest.skip("a wheel's prebuilt parts need no compiler")
     failure = run(tmp_path, FALLS_BACK, env=variables)[1]["test_it"]
     assert "could not be checked" in failure and remedy in failure
 

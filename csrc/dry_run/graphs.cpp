@@ -73,6 +73,8 @@ EXPORT int cudaStreamIsCapturing(void* stream, int* status) {
   return *status = capture_of(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone, kOk;
 }
 
+EXPORT int cuStreamIsCapturing(void* stream, int* status) { return cudaStreamIsCapturing(stream, status); }
+
 EXPORT int cudaStreamGetCaptureInfo(void* stream, int* status, void** id, void** graph) {
   if (id) *id = capture_of(stream);
   if (graph) *graph = capture_of(stream);

@@ -36,7 +36,8 @@ inline bool find_makers() noexcept {
   void* library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
   if (!library) return false;
   for (const char* name : {"_ZN2at4cuda24getCurrentCUDABlasHandleEv", "_ZN2at4cuda24getCurrentCUDABlasHandleEb",
-                           "_ZN2at4cuda22getCUDABlasLtWorkspaceEv"}) {
+                           "_ZN2at4cuda22getCUDABlasLtWorkspaceEv", "_ZN2at4cuda22getCUDABlasLtWorkspaceEm",
+                           "_ZN2at4cuda25allocateCUDABlasWorkspaceEm"}) {
     void* function = dlsym(library, name);
     Dl_info info;
     ElfW(Sym)* symbol = nullptr;

@@ -102,6 +102,12 @@ def test_a_workspace_is_told_from_a_tensor_of_its_size():
     assert named(profile)["cublas_workspaces"] * MIB == kept - torch.cuda.memory_allocated()
 
 
+@pytest.mark.fresh_process(TORCH_CUBLAS_WORKSPACE_CACHE="0")
+def test_a_workspace_is_named_however_briefly_torch_keeps_it():
+    profile = profiled(lambda: rows(32) @ rows(4))
+    assert named(profile)["cublas_workspaces"] * MIB == torch.cuda.max_memory_allocated() - 68 * MIB
+
+
 def test_cudnns_workspace():
     def job():
         layer = nn.Conv2d(64, 64, 3, padding=1, device="cuda")

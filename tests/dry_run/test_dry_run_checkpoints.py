@@ -42,7 +42,7 @@ def test_checkpoints_survive_each_way_of_saving(folder):
         child = "import torch; torch.save({'w': torch.arange(4.0, device='cuda')}, 'child.pt')"
         subprocess.run([sys.executable, "-c", child], env={**os.environ, "PYTHONPATH": "."}, check=True)
         for name in ["unnamed", "old_format", "other_unnamed", *sys.argv[1:]]:
-            check(torch.load(name))
+            check(torch.load(name, weights_only=name != "old_format"))
         with tempfile.NamedTemporaryFile() as file:
             torch.save(state, file.name)
             check(torch.load(file))

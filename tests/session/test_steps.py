@@ -9,7 +9,7 @@ JOB = """
     log = open("log.txt", "w")
     atexit.register(print, "saved at exit")
     try:
-        for batch in torch.utils.data.DataLoader(torch.ones(10**4, 4), num_workers=1):
+        for batch in torch.utils.data.DataLoader(torch.ones(10**4, 4), num_workers=1, multiprocessing_context="fork"):
             second(first(batch.cuda())).sum().backward()
             for optimizer in optimizers:
                 print("step", file=log)

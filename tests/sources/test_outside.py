@@ -22,7 +22,7 @@ TAKERS = """
     extension(200 * 2**20)  # CALL
     more = block(50)  # TORCH
     product = first.view(1024, 1024) @ first.view(1024, 1024)  # BLAS
-    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)  # GROUP
     torch.distributed.all_reduce(first)  # NCCL
     time.sleep(0.05)  # IDLE
     torch.cuda.synchronize()
@@ -37,7 +37,8 @@ def test_explain_puts_the_drivers_memory_on_lines(folder):
         return line(profile, tag)["memory"].get("cuda:0", {}).get("outside", 0)
 
     assert outside("EXTENSION") == outside("CALL") == pytest.approx(200 * MIB, abs=2 * MIB)
-    assert min(outside("CONTEXT"), outside("NCCL")) > 100 * MIB and outside("BLAS") > 0
+    nccl = outside("GROUP") + outside("NCCL")  # releases differ in which of the two starts it
+    assert min(outside("CONTEXT"), nccl) > 100 * MIB and outside("BLAS") > 0
     assert abs(outside("TORCH")) <= 2 * MIB and outside("IDLE") == 0
     device = profile["devices"]["cuda:0"]
     on_lines = sum(share["bytes"] for share in device["outside_shares"])

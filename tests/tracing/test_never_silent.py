@@ -9,6 +9,7 @@ import torch
 from support import U, as_dict, block, line, python, units, without_dry_run, write
 
 from line_memprof import LineProfiler, load_stats
+from line_memprof.native import shipped
 
 SCRIPT = """
     from blocks import *
@@ -94,8 +95,9 @@ def test_a_pluggable_allocator(tmp_path):
 
 @pytest.mark.parametrize(
     ("compiler", "message"),
-    [("no-such-compiler", "No C++ compiler was found"), ("false", "the compiler's output is in")],
+    [("no-such-compiler", "no C++ compiler"), ("false", "the compiler's output is in")],
 )
+@pytest.mark.skipif(bool(shipped.index()), reason="a wheel's prebuilt parts need no compiler")
 def test_no_working_compiler(compiler, message, folder):
     result = python(write("job.py", SCRIPT), env={"CXX": compiler, "LINE_MEMPROF_CACHE": str(folder / "cache")})
     assert message in result.stderr and message in result.stdout and "CXX" in result.stdout
