@@ -182,7 +182,10 @@ TOOLS = {
         printf 'rule copy\n command = cp $in $out\nbuild build/a: copy notes\nbuild b: copy build/a\n' > build.ninja
         ninja > /dev/null && cat b && ninja
     """,
-    "make": r"printf 'all: $(wildcard *.in)\n\tcat $^ > all\n' > Makefile; echo 1 > a.in; unset MAKEFLAGS MAKELEVEL; make -s; make -q; cat all",
+    "make": r"""
+        unset MAKEFLAGS MAKELEVEL
+        printf 'all: $(wildcard *.in)\n\tcat $^ > all\n' > Makefile; echo 1 > a.in; make -s; make -q; cat all
+    """,
     "git": """
         git() { command git -c user.name=test -c user.email=test@example.com -c init.defaultBranch=main "$@"; }
         git init -q && git add . && git commit -qm first && git mv out moved && git commit -qm second
