@@ -242,8 +242,8 @@ def test_an_unedited_trainer_script(folder):
         trainer.train()  # B
     """
     printed = memprof(write("train.py", script), env={"CUDA_VISIBLE_DEVICES": "0"}).stderr
-    summary = printed[re.search("DRY RUN|cuda:0: peak", printed).start() :].splitlines()
-    assert len(summary) <= 24
+    summary = printed[re.search("DRY RUN|cuda:0: peak", printed).start() : printed.index("Saved.")].splitlines()
+    assert len(summary) < 24
     assert any("optimizer.step(" in row for row in summary)
     assert any("from train.py:7" in row for row in summary) and "  edit train.py:5" in summary
     assert units("train.py.memprof", "A") * U == pytest.approx(81_912_576 * 4, rel=0.02)

@@ -56,8 +56,9 @@ def test_checkpoints_survive_each_way_of_saving(folder):
             torch.save(state, file)
         numpy.savez("arrays", w=state["w"].cpu().numpy())
         check(numpy.load("arrays.npz"))
-        torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), "traced.pt")
-        assert torch.jit.load("traced.pt")(-torch.ones(1)) == 0
+        if hasattr(torch.jit, "save"):  # gone in 2.16
+            torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), "traced.pt")
+            assert torch.jit.load("traced.pt")(-torch.ones(1)) == 0
         torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "exported.pt2")
     """
     loaded = ["model.pt", "opened.pt", "nameless", "appended.pt", "atomic.pt", "copied.pt", "child.pt"]

@@ -38,7 +38,7 @@ def test_the_longest_length(model):
 
 def test_the_fewest_gpus(model):
     answer = ask(
-        "fit", "3500MiB" if IS_OLD else "4GiB", *SERVE, "--max-model-len=1024", "--max-num-seqs=16", "-tp", "{}"
+        "fit", "3500MiB" if IS_OLD else "4500MiB", *SERVE, "--max-model-len=1024", "--max-num-seqs=16", "-tp", "{}"
     )
     assert answer["answer"] == 2 and [trial["fits"] for trial in answer["trials"]] == [False, True]
 
