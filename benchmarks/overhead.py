@@ -107,10 +107,7 @@ def measure_training(rounds: int, idle: float) -> None:
         optimizer.zero_grad()
 
     contenders = {"every line": methods.ours([]), "every line, explain": methods.ours([], explain=True)}
-    title = "training step: 4 Mistral layers, 4 x 1,024 tokens, AdamW"
-    # A new profiler looks at the model's state during its first two passes, so those are timed apart from the rest.
-    compare(f"second {title}", step, [(contenders, rounds)], idle, step)
-    compare(f"later {title}", step, [(contenders, rounds)], idle, lambda: (step(), step()))
+    compare("training step: 4 Mistral layers, 4 x 1,024 tokens, AdamW", step, [(contenders, rounds)], idle, step)
 
 
 def measure_decoding(rounds: int, idle: float, with_peers: bool) -> None:
