@@ -4,6 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+# The tutorial asks `memprof fit` how large this may be.
 BATCH = 16
 
 
