@@ -1,8 +1,10 @@
-"""Tells whose a source file is, from its path."""
+"""Tells whose a source file is, from where it lies."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import glob
 import os
 import re
 import sys
@@ -20,7 +22,22 @@ def is_placeholder(filename: str) -> bool:
 
 
 def is_installed(path: str) -> bool:
-    return "/site-packages/" in path or "/dist-packages/" in path or os.path.dirname(path) == _COMMANDS
+    folder = os.path.dirname(path)
+    if "/site-packages/" in path or "/dist-packages/" in path or folder == _COMMANDS:
+        return True
+    return os.path.isabs(path) and path in _installed_at_or_above(folder)
+
+
+@functools.cache
+def _installed_at_or_above(folder: str) -> frozenset[str]:
+    """`pip install --target` puts packages in any folder, even beside the user's own files, and lists theirs there."""
+    parent = os.path.dirname(folder)
+    found = _installed_at_or_above(parent) if parent != folder else frozenset()
+    for record in glob.glob(os.path.join(glob.escape(folder), "*.dist-info", "RECORD")):
+        with contextlib.suppress(OSError), open(record, encoding="utf-8", errors="replace") as lines:
+            names = (line.partition(",")[0] for line in lines)
+            found |= {os.path.join(folder, name) for name in names if name.endswith(".py")}
+    return found
 
 
 def is_ours(real_path: str) -> bool:

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from line_memprof import real_files
+from line_memprof import origins, real_files
 from line_memprof.cli import commands
 from line_memprof.cli.arguments import Parser, positive
 from line_memprof.cli.machine import add_machine_options, card_of, check_machine_options
@@ -66,7 +66,7 @@ def _main_file(words: list[str], is_module: bool) -> str | None:
         found = program.main_file()
     finally:
         sys.path[:] = sys.path[is_module:]
-    return (commands.script_among(words[1:]) if is_module and "-packages/" in str(found) else None) or found
+    return (commands.script_among(words[1:]) if is_module and origins.is_installed(str(found)) else None) or found
 
 
 def write_notices(arguments: argparse.Namespace, warnings: list[str], terminal: Terminal) -> None:

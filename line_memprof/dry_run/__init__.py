@@ -16,6 +16,7 @@ CARD_VARIABLE = "LINE_MEMPROF_DRY_RUN"
 PEERS_VARIABLE = "LINE_MEMPROF_DRY_RUN_PEERS"  # the world size, where the other ranks are copies of this one
 NETWORK_VARIABLE = "LINE_MEMPROF_DRY_RUN_NETWORK"  # set with --allow-network
 OTHER_VALUES_VARIABLE = "LINE_MEMPROF_DRY_RUN_OTHER_VALUES"  # see csrc/dry_run/operators/other_values.h
+STATE_VARIABLE = "LINE_MEMPROF_DRY_RUN_STATE"  # see sources/live/state.py
 DOWNLOAD_VARIABLE = "LINE_MEMPROF_DOWNLOAD_WEIGHTS"
 
 

@@ -156,12 +156,19 @@ def test_bucket_views():
 
 
 BLOCKS = """
-        import random
-        SEEN, COUNTS = [], type("C", (), {{}})()
-        COUNTS.calls = 0
-        def hooked(layer):
-            layer.register_forward_hook(lambda *_: None)
+        import collections, functools, itertools, logging, random, numpy
+        SEEN, COUNTS, TALLY = [], type("C", (), {{}})(), numpy.zeros(3)
+        COUNTS.calls, LOG, TICKS, TOTAL = 0, logging.getLogger("job"), itertools.count(), 0
+        NOISE, DRAWS = torch.Generator("cuda"), numpy.random.default_rng(0)
+        def hooked(layer, hook):
+            layer.register_forward_hook(hook)
             return layer
+        @torch.no_grad()
+        def helper():
+            return (lambda: deeper())()
+        def deeper():
+            global TOTAL
+            TOTAL += 1
         class A(nn.Module):
             def __init__(self):
                 super().__init__()
@@ -184,31 +191,69 @@ BLOCKS = """
         b = torch.optim.SGD(a.parameters(), 0.001)"""
 
 
+def blocks_with(layer, statement):
+    """The model's own switch does nothing, and its `config` is no library's."""
+    return BLOCKS.format(layer=layer, statement=statement) + TRAINS.format(rows=8192, width=32)
+
+
+@pytest.mark.parametrize(
+    ("layer", "stateful"),
+    [
+        ("nn.Identity()", None),
+        ("nn.BatchNorm1d(256)", "BatchNorm1d"),
+        ("nn.utils.spectral_norm(nn.Linear(256, 256))", "Linear"),
+    ],
+)
+def test_a_profile_warns_of_blocks_that_change_their_buffers(layer, stateful):
+    kind, before, _ = prove(blocks_with(layer, "pass"), "checkpointing", saves=0.4, which=-1)
+    assert (kind.effect or "") in before.remedies("activations")[0]
+    assert kind.effect == (stateful and f"the state of {stateful} moves twice a step")
+
+
 @pytest.mark.parametrize(
     ("layer", "statement", "stateful"),
     [
-        ("nn.Identity()", "pass", None),
-        ("nn.Identity()", "self.width = x.shape[1]", None),  # only the first pass changes it
-        ("nn.BatchNorm1d(256)", "pass", "BatchNorm1d"),
-        ("nn.utils.spectral_norm(nn.Linear(256, 256))", "pass", "Linear"),
+        ("nn.Dropout()", "LOG.debug('%s', len(SEEN) + COUNTS.calls + TOTAL)", None),
+        ("hooked(nn.Identity(), lambda *_: None)", "self.sizes = [x.shape, 0.5 * len(x)]", None),  # the same each time
         ("nn.Identity()", "self.table = self.table + 1", "A"),
         ("nn.Identity()", "self.calls = getattr(self, 'calls', 0) + 1", "A"),
         ("nn.Identity()", "self.table.data.add_(1)", "A" if dry_run.is_active() else None),
-        ("nn.Identity()", "vars(self).setdefault('seen', []).append(1)", "A"),
+        ("nn.Identity()", "vars(self).setdefault('seen', collections.UserList()).append(1)", "A"),
+        ("nn.Identity()", "A.calls = getattr(A, 'calls', 0) + 1", "A"),
         ("nn.Identity()", "SEEN.append(1)", "SEEN"),
         ("nn.Identity()", "COUNTS.calls += 1", "COUNTS"),
+        ("nn.Identity()", "TALLY[1] += 1", "TALLY"),
+        ("nn.Identity()", "next(TICKS)", "TICKS"),
+        ("nn.Identity()", "helper()", "TOTAL"),
+        ("nn.Identity()", "torch.randn(4, device='cuda', generator=NOISE)", "NOISE"),
+        ("nn.Identity()", "DRAWS.random()", "DRAWS"),
         ("nn.Identity()", "random.random()", "Python's random generator"),
-        ("hooked(nn.Identity())", "pass", "a forward hook"),
+        ("nn.Identity()", "numpy.random.rand()", "NumPy's random generator"),
+        ("hooked(nn.Identity(), functools.partial(lambda *_: SEEN.append(1), 0))", "pass", "SEEN"),
     ],
 )
-def test_checkpointing_blocks_is_exact_unless_they_change_state(layer, statement, stateful):
-    """The model's own switch does nothing, and its `config` is no library's."""
-    script = BLOCKS.format(layer=layer, statement=statement) + TRAINS.format(rows=256, width=32).replace(
-        "256, 32", "8192, 32"
-    )
-    kind, before, _ = prove(script, "checkpointing", saves=0.4, which=-1)
-    assert (kind.effect or "") in before.remedies("activations")[0]
-    assert kind.effect == (stateful and f"the state of {stateful} moves twice a step")
+def test_checkpointing_blocks_is_exact_unless_they_change_state(monkeypatch, layer, statement, stateful):
+    monkeypatch.setenv(dry_run.STATE_VARIABLE, "1")
+    effect = run(blocks_with(layer, statement)).proposals("checkpointing")[-1].kind.effect
+    assert effect == (stateful and f"the state of {stateful} moves twice a step")
+
+
+def test_state_that_is_passed_in_and_changes_only_after_a_warm_up(monkeypatch):
+    monkeypatch.setenv(dry_run.STATE_VARIABLE, "1")
+    script = """
+        class A(nn.Sequential):
+            def forward(self, x, step, totals):
+                totals["x"] += step == 6
+                return super().forward(x)
+        class B(nn.ModuleList):
+            def forward(self, x, *more):
+                for e in self:
+                    x = e(x, *more)
+                return x
+        a, b = B(A(nn.Linear(32, 32), nn.Tanh()) for _ in range(4)).cuda(), {"x": 0}
+        for c in range(9):
+            a(rows(4096, 32), c, b).sum().backward()"""
+    assert "its arguments" in run(script).proposals("checkpointing")[-1].kind.effect
 
 
 @pytest.mark.parametrize("loop", ["for e in self.d:", "for f, e in enumerate(self.d):"])

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from line_memprof.dry_run import STATE_VARIABLE
 from line_memprof.editing.edits import Edit, Harm, Proposal, Untried
 from line_memprof.editing.patch import Patched
 from line_memprof.planning import needs
@@ -44,9 +45,8 @@ class Trials:
         if (edits, is_limited) not in self.outcomes:
             patched, began = self.patched(edits), time.monotonic()
             job = dataclasses.replace(self.job, program=patched.command, edits=patched.contents)
-            self.outcomes[edits, is_limited] = self.runner.run(
-                job.with_variables(patched.variables), is_limited=is_limited
-            )
+            job = job.with_variables(patched.variables if edits else {STATE_VARIABLE: "1"})
+            self.outcomes[edits, is_limited] = self.runner.run(job, is_limited=is_limited)
             self.latest_seconds = time.monotonic() - began
             self._report(self, edits, is_limited)
         return self.outcomes[edits, is_limited]

@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 from line_memprof import internals
 from line_memprof.data.calls import Site
-from line_memprof.sources.live import models
+from line_memprof.sources.live import models, state
 from line_memprof.sources.live.call_sites import Callers, running_library_frame
 from line_memprof.sources.live.calls import CallLog
-from line_memprof.sources.live.state import State, changed_since, state_of
+from line_memprof.tracing._tracer import variables_of
 
 # A first pass also fills caches, so it is the second that shows what changes in every pass.
+# A thorough look goes on to later passes too, since a job may begin to keep state after a warm-up.
 _PASSES_FOLLOWED = 2
 _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
 
@@ -29,7 +30,7 @@ _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
 class _Running(NamedTuple):
     module: int  # its id
     callers: Callers
-    state: State | None  # as the call began. None for a layer that is of no interest
+    before: state.State | None  # as the call began. None for a layer that is of no interest
 
 
 class Passes:
@@ -38,8 +39,9 @@ class Passes:
     def __init__(self, log: CallLog) -> None:
         self._log = log
         self._passes: Counter[tuple[int, Callers, bool]] = Counter()
-        self._made_at: dict[int, Callers] = {}  # these two are by a module's id
+        self._made_at: dict[int, Callers] = {}  # these three are by a module's id
         self._changes_state: dict[int, list[str]] = {}
+        self._calls_seen: Counter[int] = Counter()
         self._callees: dict[Site, set[int]] = defaultdict(set)
         self._running: list[_Running] = []
         self._thread, self._layers_seen = 0, 0
@@ -54,18 +56,17 @@ class Passes:
         torch = sys.modules["torch"]
         callers, has_gradients = self._log.sites.callers_of(running_library_frame(), model), torch.is_grad_enabled()
         self._passes[key := (id(model), callers, has_gradients)] += 1
-        if self._passes[key] > _PASSES_FOLLOWED or torch.compiler.is_compiling():
+        is_early = self._passes[key] <= _PASSES_FOLLOWED
+        goes_on = has_gradients and state.is_thorough() and self._layers_seen < _MOST_LAYERS
+        if not (is_early or goes_on) or torch.compiler.is_compiling():
             return False
         if not has_gradients:
             self._log.note("inference", callers, models.of_caller())
             self._note_models(model, has_gradients=False)
             return False
-        weights = [weight for weight in torch.nn.Module.parameters(model) if weight.requires_grad]
-        is_float32 = any(weight.dtype is torch.float32 for weight in weights) and not torch.is_autocast_enabled()
-        has_old_gradients = any(weight.is_leaf and weight.grad is not None for weight in weights)
-        options = {"is_float32": is_float32, "has_old_gradients": has_old_gradients}
-        self._log.note("forward", callers, options)
-        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, state_of(model))]
+        if is_early:
+            self._log.note("forward", callers, _options_of_pass(model))
+        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, _state_of(model))]
         return True
 
     def saw_layer_call(self, layer: Any) -> bool:
@@ -75,8 +76,8 @@ class Passes:
             has_layers = bool(vars(layer).get(internals.MODULES_CHILDREN))
             frame = running_library_frame()
             callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
-            state = state_of(layer) if callers.is_direct or models.switch_of(layer) else None
-            self._running.append(_Running(id(layer), callers, state))
+            before = _state_of(layer) if callers.is_direct or models.switch_of(layer) else None
+            self._running.append(_Running(id(layer), callers, before))
         return self._layers_seen < _MOST_LAYERS
 
     def saw_return(self, module: Any) -> bool:
@@ -84,7 +85,9 @@ class Passes:
             return bool(self._running)
         _, callers, before = self._running.pop()
         if before is not None:
-            self._changes_state[id(module)] = changed_since(before, module)
+            self._calls_seen[id(module)] += 1
+            earlier = self._changes_state[id(module)] if self._calls_seen[id(module)] > _PASSES_FOLLOWED else []
+            self._changes_state[id(module)] = sorted({*earlier, *state.changes_between(before, _state_of(module))})
         if callers.is_direct:
             self._note_blocks(module, callers)
         if not self._running:
@@ -109,3 +112,18 @@ class Passes:
             changes_state = self._changes_state.get(id(model), self._changes_state.get(id(outermost), []))
             options = models.options_of(model) | {"has_gradients": has_gradients, "changes_state": changes_state}
             self._log.note_latest("model", self._made_at.get(id(model), Callers()), (id(model), has_gradients), options)
+
+
+def _options_of_pass(model: Any) -> dict[str, bool]:
+    torch = sys.modules["torch"]
+    weights = [weight for weight in torch.nn.Module.parameters(model) if weight.requires_grad]
+    return {
+        "is_float32": any(weight.dtype is torch.float32 for weight in weights) and not torch.is_autocast_enabled(),
+        "has_old_gradients": any(weight.is_leaf and weight.grad is not None for weight in weights),
+    }
+
+
+def _state_of(module: Any) -> state.State:
+    """As its call begins or ends."""
+    given = dict(variables_of(running_library_frame()))
+    return state.state_of(module, (given.get("args"), given.get("kwargs")))

@@ -1,92 +1,156 @@
-"""Tells what a call of a module changes, since checkpointing would change that twice. It runs no operator."""
+"""Tells what a call of a module changes, since checkpointing would change that twice.
+
+A profile looks only at the module's buffers, which costs little. `advise` promises that results are unchanged, so its
+trial reads everything that the call can reach: attributes, arguments, hooks, and what the user's functions name.
+"""
 
 from __future__ import annotations
 
 import collections
 import contextlib
-import inspect
+import functools
+import gc
+import itertools
+import operator
+import os
+import random
 import sys
-import types
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from line_memprof import dry_run, internals
+from line_memprof import dry_run, internals, origins
 from line_memprof.dry_run import work
 from line_memprof.sources.live.call_sites import is_users_file
 from line_memprof.sources.live.storages import storage_of
 
-State = dict[tuple[int, str], tuple[str, object]]  # by an owner's id and a name: the owner in words, and a mark
+Owner = tuple[str, int]  # a module's class or a variable's name, and a number that tells equal names apart
+State = dict[Owner, list[object]]  # the marks of all that belongs to each
+Part = tuple[Owner, Any]
 
-_COLLECTIONS = list, dict, set, collections.deque, collections.defaultdict, collections.Counter
-_DEEPEST, _LONGEST_READ = 2, 64
-
-
-def changed_since(before: State, module: Any) -> list[str]:
-    """What a hook of the user's does cannot be seen, so it is taken to change something."""
-    changed = {owner for key, (owner, mark) in state_of(module).items() if before.get(key) != (owner, mark)}
-    members = sys.modules["torch"].nn.Module.modules(module)
-    hooks = (
-        hook
-        for member in members
-        for name in internals.FORWARD_HOOK_TABLES
-        for hook in vars(member).get(name, {}).values()
-    )
-    return sorted(changed | {"a forward hook" for hook in hooks if _users_code(hook)})
+_MOST_PARTS, _MOST_BYTES, _MOST_OBJECTS = 1000, 2**20, 300_000
+_UNREAD: Owner = "objects too many to read", 0
+_VALUES = int, float, complex, str, bytes, type(None)
 
 
-def state_of(module: Any) -> State:
-    state: State = {}
-    for member in sys.modules["torch"].nn.Module.modules(module):
-        attributes = vars(member)
-        tables = (attributes.get(name, {}) for name in (internals.MODULES_BUFFERS, internals.MODULES_PARAMETERS))
-        for name, value in collections.ChainMap(attributes, *tables).items():
-            state[id(member), name] = type(member).__name__, _mark_of(value)
-        for name, value in _variables_used_by(getattr(type(member), "forward", None)).items():
-            state[0, name] = name, _mark_of(value)
-    # torch puts its own generators back before it runs a block again, and knows of no others.
-    if random := sys.modules.get("random"):
-        state[1, "random"] = "Python's random generator", hash(random.getstate())
-    if random := sys.modules.get("numpy.random"):
-        state[1, "numpy"] = "NumPy's random generator", random.get_state(legacy=False)["state"].get("pos")
-    return state
+def is_thorough() -> bool:
+    return dry_run.STATE_VARIABLE in os.environ
 
 
-def _users_code(function: Any) -> Any:
-    code = getattr(getattr(function, "func", function), "__code__", None)  # it may be a functools.partial
-    return code if code and is_users_file(code.co_filename) else None
+def changes_between(before: State, after: State) -> set[str]:
+    return {owner[0] for owner, marks in after.items() if before.get(owner) != marks or owner == _UNREAD}
 
 
-def _variables_used_by(function: Any) -> dict[str, Any]:
-    """Its globals and its closure's, if it is the user's."""
-    if not (inspect.isfunction(function) and (code := _users_code(function))):
-        return {}
-    variables = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+def state_of(module: Any, arguments: object) -> State:
+    members = {(type(one).__name__, id(one)): one for one in sys.modules["torch"].nn.Module.modules(module)}
+    if is_thorough():
+        return _read([*members.items(), (("its arguments", 0), arguments), *_shared_generators()])
+    tables = {owner: vars(member).get(internals.MODULES_BUFFERS) for owner, member in members.items()}
+    return {owner: list(map(_mark_of, table.values())) for owner, table in tables.items() if table}
+
+
+def _shared_generators() -> Iterator[Part]:
+    """torch puts its own default generators back before it runs a block again, and knows of no others."""
+    yield ("Python's random generator", 0), hash(random.getstate())
+    if numpys := sys.modules.get("numpy.random"):
+        yield ("NumPy's random generator", 0), numpys.get_bit_generator()
+
+
+def _read(roots: list[Part]) -> State:
+    """Nearest first, so that each object counts as the state of its nearest owner."""
+    state: State = collections.defaultdict(list)
+    queue, seen = collections.deque(roots), {}
+    while queue and len(seen) < _MOST_OBJECTS:
+        owner, value = queue.popleft()
+        if issubclass(type(value), _VALUES):
+            state[owner].append(repr(value) if value != value else value)  # NaN differs even from itself
+        elif id(value) not in seen:
+            seen[id(value)] = value
+            parts = _parts_of(owner, value)
+            state[owner].append((_mark_of(value), len(parts)))
+            queue += parts[:_MOST_PARTS]
+    return state | ({_UNREAD: []} if queue else {})
+
+
+def _parts_of(owner: Owner, value: Any) -> list[Part]:
+    kind = type(value)
+    if kind is FunctionType:
+        return [((name, id(value)), variable) for name, variable in _variables_of(value)]
+    if issubclass(kind, type):
+        return [(owner, part) for part in (*vars(value).values(), *value.__bases__) if _is_users(value)]
+    if _is_passed_over(kind):
+        return []
+    attributes = {}
+    with contextlib.suppress(AttributeError):
+        attributes = object.__getattribute__(value, "__dict__")
+    # Whether an object refers to its attributes, or to their table, depends on the release of Python.
+    known = {id(attributes), *map(id, attributes.values())}
+    others = [part for part in gc.get_referents(value) if id(part) not in known]
+    return [(owner, part) for part in (*attributes.values(), *others)]
+
+
+def _file_of(kind: type) -> str | None:
+    file: str | None = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
+    return file
+
+
+def _is_users(kind: type) -> bool:
+    return kind.__module__ == "__main__" or is_users_file(_file_of(kind) or "<built in>")
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_passed_over(kind: type) -> bool:
+    """What torch keeps beside its modules, as for FSDP, is made to work with checkpointing."""
+    torch, path = sys.modules["torch"], os.path.realpath(_file_of(kind) or os.sep)
+    is_torchs_own = origins.is_torch(path) and not issubclass(kind, torch.nn.Module)
+    return is_torchs_own or origins.is_ours(path) or issubclass(kind, ModuleType | torch.Tensor)
+
+
+def _variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """A library's function may wrap one of the user's, so its closure is read too."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it has no value yet
-            variables[name] = cell.cell_contents
-    return variables
+            yield name, cell.cell_contents
+    if is_users_file(function.__code__.co_filename):
+        yield function.__name__, (function.__defaults__, function.__kwdefaults__, vars(function))
+        yield from _named_in(function.__globals__, _names_in(function.__code__), {id(function.__globals__)})
 
 
-def _is_record(kind: type) -> bool:
-    """A plain object of the user's, in which a block may keep counts or averages."""
-    if kind is types.SimpleNamespace:
-        return True
-    file = getattr(sys.modules.get(kind.__module__), "__dict__", {}).get("__file__")
-    is_users = kind.__module__ == "__main__" or bool(file and is_users_file(file))
-    return is_users and not issubclass(kind, sys.modules["torch"].nn.Module | type)
+def _names_in(code: CodeType) -> list[str]:
+    inner = (name for part in code.co_consts if type(part) is CodeType for name in _names_in(part))
+    return [*code.co_names, *inner]
 
 
-def _mark_of(value: Any, depth: int = 0) -> object:
-    """It changes when the value does."""
+def _named_in(namespace: Mapping[str, Any], names: list[str], entered: set[int]) -> Iterator[tuple[str, Any]]:
+    """It goes on into the user's other files, for `helpers.count`."""
+    for name in filter(namespace.__contains__, names):
+        yield name, (value := namespace[name])
+        inner = vars(value) if type(value) is ModuleType else {}
+        if id(inner) not in entered and (file := inner.get("__file__")) and is_users_file(file):
+            entered.add(id(inner))
+            yield from _named_in(inner, names, entered)
+
+
+def _mark_of(value: Any) -> object:
+    """It changes with what an object holds in native memory, and not as other objects."""
     torch, kind = sys.modules["torch"], type(value)
-    if kind in (int, float):
-        return repr(value)
-    if kind in _COLLECTIONS or _is_record(kind):
-        whole = value if kind in _COLLECTIONS else vars(value) if kind.__dictoffset__ else ()
-        if len(whole) > _LONGEST_READ:
-            return len(whole)
-        parts = list(whole.values() if isinstance(whole, dict) else whole)
-        return len(parts), [_mark_of(part, depth + 1) for part in parts if depth < _DEEPEST]
-    if kind not in (torch.Tensor, torch.nn.Parameter) or value.is_inference():  # those keep no count of their changes
-        return None
-    storage = storage_of(value) if dry_run.is_active() else None
-    return id(value), getattr(value, internals.TENSORS_VERSION), storage and work.writes_to(storage.address)
+    if issubclass(kind, torch.Tensor):
+        return _mark_of_tensor(value)
+    if kind is torch.Generator:
+        return value.get_offset() if value.device.type == "cuda" else value.get_state().tolist()
+    if kind is random.Random:
+        return value.getstate()
+    if issubclass(kind, getattr(sys.modules.get("numpy.random"), "BitGenerator", ())):
+        return repr(value.state)
+    if kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__"):
+        return repr(value) if kind is itertools.count else operator.length_hint(value)
+    with contextlib.suppress(TypeError, ValueError, BufferError), memoryview(value) as view:  # it may be an array
+        return hash(view.tobytes()) if view.nbytes <= _MOST_BYTES else None
+    return None
+
+
+def _mark_of_tensor(tensor: Any) -> object:
+    with (internals.DISABLE_TORCH_FUNCTION.get() or contextlib.nullcontext)():
+        version = None if tensor.is_inference() else getattr(tensor, internals.TENSORS_VERSION)
+    storage = storage_of(tensor) if dry_run.is_active() else None
+    return id(tensor), version, storage and work.writes_to(storage.address)
