@@ -8,6 +8,7 @@ import functools
 import itertools
 import json
 import re
+import signal
 import time
 from collections.abc import Callable
 
@@ -19,7 +20,7 @@ from line_memprof.editing.patch import Patched
 from line_memprof.engines import vllm
 from line_memprof.planning import largest, needs, trial, wording
 from line_memprof.planning.outcome import Outcome
-from line_memprof.planning.runner import Runner
+from line_memprof.planning.runner import Interrupted, Runner
 from line_memprof.planning.search import MOST_RUNS, Axis, Search
 from line_memprof.planning.serving.search import EngineSearch, option_named, option_set_to
 from line_memprof.planning.serving.starting import Start
@@ -75,14 +76,16 @@ def main(argv: list[str]) -> int:
         parser.error("--rank needs a fixed --world-size")
 
     constant = Constant(main_file, arguments.vary) if main_file and arguments.vary is not None else None
-    numbers = itertools.count(1)
+    numbers, most_runs = itertools.count(1), MOST_RUNS if varied else 2
 
     def run(job: trial.Job, what: str, is_limited: bool) -> Outcome:
         where = f"on {wording.card_text(job.card)}" if is_limited else "with no limit"
-        planning.show_progress(f"Run {next(numbers)} of at most {MOST_RUNS if varied else 2}: {what}{where}")
-        began = time.monotonic()
+        number, began = next(numbers), time.monotonic()
+        planning.show_progress(f"Run {number} of at most {max(most_runs, number)}: {what}{where}")
         outcome = runner.run(job, is_limited=is_limited)
-        planning.show_progress(f"  {wording.outcome_text(outcome)}, in {time.monotonic() - began:.0f} s")
+        seconds = time.monotonic() - began
+        estimate = f" Up to about {seconds * (most_runs - number):.0f} s more." * (number < most_runs)
+        planning.show_progress(f"  {wording.outcome_text(outcome)}, in {seconds:.0f} s.{estimate}")
         return outcome
 
     with planning.running_trials(expects_several=varied > 0 and arguments.world_size != _HOLE) as runner:
@@ -101,7 +104,7 @@ def main(argv: list[str]) -> int:
                 card = job.card if run_job(False).engine else card  # which it has sized itself by
                 answer = needs.answer(card, run_job, functools.partial(runner.check_values, job))
     _write(answer, arguments)
-    return int(answer.is_hopeless)
+    return 128 + signal.SIGINT if answer.document.get("interrupted") else int(answer.is_hopeless)
 
 
 def _search(
@@ -144,9 +147,14 @@ def _search(
         option = option or option_set_to(start_with(first), first)
         return EngineSearch(name, option, (axis.low, axis.high), start_with).answer(axis.first)
     search = Search(axis, job.card, run_with)
-    search.run()
-    if best := search.best:
-        runner.check_values(job_with(best.value), best.outcome)
+    try:
+        search.run()
+        if best := search.best:
+            runner.check_values(job_with(best.value), best.outcome)
+    except Interrupted:
+        if search.best is None:
+            raise
+        search.was_interrupted = True
     return largest.answer(search, name, expandable[expandable_segments.VARIABLE])
 
 

@@ -52,6 +52,7 @@ def answer(search: Search, name: str, expandable: str) -> Answer:
         "expandable_segments": expanded and _described(expanded, search),
         "lower_bound": any(one.is_lower_bound for one in search.measured.values()),
         "trials": [_described(one, search) for one in search.trials],
+        "interrupted": search.was_interrupted,
         "warnings": _warnings(search, name),
     }
     return Answer(document, sentences, best is None)
@@ -71,7 +72,7 @@ def _headline(search: Search, name: str) -> str:
         least = min(search.trials, key=lambda one: one.position).value
         return f"Nothing fits on {card}, even with {name} at {least}. `memprof advise` finds edits that lower the peak."
     subject = f"The fewest GPUs of {card}" if best.position < 0 else f"The largest {name} that runs on {card}"
-    if _untried_range(search):
+    if _untried_range(search) or search.was_interrupted:
         subject += ", of those tried"
     if doubt := wording.doubt(best.outcome, None):
         bound = "at least" if best.position < 0 else "at most"
@@ -98,12 +99,17 @@ def _failure_text(trial: Trial, search: Search) -> str:
     return f"{where}, asking for {readable(error['requested'])}" + ", and catches the error" * (not error["fatal"])
 
 
+def _doubt(outcome: Outcome, search: Search) -> bool:
+    """Uncomputed values are checked last of all, so an interruption leaves them in doubt."""
+    return bool(wording.doubt(outcome, None) or (search.was_interrupted and outcome.digest.reads))
+
+
 def _described(trial: Trial, search: Search) -> dict[str, Any]:
     """The peaks of a run that failed are those that it had reached."""
     outcome, fits = trial.outcome, trial.fits(search.card)
     return {
         "value": trial.value,
-        "fits": None if fits and wording.doubt(outcome, None) else fits,
+        "fits": None if fits and _doubt(outcome, search) else fits,
         "peak": None if outcome.error else outcome.peak,
         "peak_reserved": None if outcome.error else outcome.peak_reserved,
         "limited": trial.is_limited,
@@ -133,5 +139,6 @@ def _warnings(search: Search, name: str) -> list[str]:
         )
     if best and best.position == search.axis.high and abs(best.position) > 1:
         found.append(f"{best.value} is the end of the range. Widen --range to go further.")
+    found += ["The search was interrupted, so this is the best value so far."] * search.was_interrupted
     shown = best.outcome if best else measured[0][1]
     return found + shown.warnings

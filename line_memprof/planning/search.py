@@ -89,6 +89,7 @@ class Search:
         self.axis, self.card, self._run = axis, card, run
         self.trials: list[Trial] = []
         self.with_expandable: Trial | None = None
+        self.was_interrupted = False
 
     def run(self) -> None:
         self._explore()

@@ -2,6 +2,9 @@
 
 import json
 import shlex
+import signal
+import subprocess
+import sys
 
 import pytest
 from support import memprof, refusal, write
@@ -28,6 +31,18 @@ def test_the_largest_value_is_exact_and_no_file_changes(folder):
     assert all(one["fits"] == (one["value"] <= 71) for one in found["trials"])
     assert result.stderr.count("Run ") == len(found["trials"]) <= 5
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_an_interrupted_search_gives_the_best_value_so_far(folder):
+    script = JOB.replace("100\n", "4\n", 1) + "    import time; time.sleep(0 if ROWS == 4 else 600)"
+    options = "--format=json", "--gpu-memory=2GiB", "--vary=ROWS", write("job.py", script)
+    command = [sys.executable, "-m", "line_memprof", "fit", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        assert "s more." in next(line for line in process.stderr if "peak" in line)
+        next(line for line in process.stderr if "Run 2" in line)
+        process.send_signal(signal.SIGINT)
+        found = json.loads(process.communicate(timeout=60)[0])
+    assert (process.returncode, found["interrupted"], found["answer"]) == (130, True, 4)
 
 
 def test_a_job_that_does_not_fit_is_told_the_command_that_gives_its_need(folder):

@@ -93,3 +93,43 @@ IN_TRAINER = """
 @pytest.mark.parametrize("script", [IN_LIGHTNING, IN_TRAINER], ids=["lightning", "trainer"])
 def test_a_frameworks_own_switch_for_fsdp(script):
     assert "fsdp" in plan_for(f"--gpu-memory 5.5GB --world-size 4 {write('job.py', script)}")["names"]
+
+
+SMALL_ENOUGH_TO_COMPUTE = """
+    import torch, transformers as hf
+    from accelerate import Accelerator
+    accelerator = Accelerator()
+    torch.manual_seed(0)
+    sizes = dict(vocab_size=32, hidden_size=32, intermediate_size=32, num_hidden_layers=2, num_attention_heads=2)
+    model = hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, attn_implementation="eager"))
+    loader = torch.utils.data.DataLoader(torch.randint(32, (16, 8)), 2)
+    model, optimizer, loader = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.5), loader)
+    for ids in loader:
+        accelerator.backward(loss := model(ids, labels=ids).loss)
+        optimizer.step()
+        optimizer.zero_grad()
+        accelerator.print("loss", loss.item())
+"""
+ZERO = "deepspeed_config:\n  zero_stage: {}\n  gradient_accumulation_steps: 1\n  zero3_init_flag: false\n"
+FSDP = "fsdp_config:\n  fsdp_version: 2\n  fsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP\n"
+
+
+@pytest.mark.parametrize(
+    "configs",
+    [
+        [ACCELERATE.format("MULTI_GPU", 2), ACCELERATE.format("FSDP", 2) + FSDP],
+        [ACCELERATE.format("DEEPSPEED", 2) + ZERO.format(stage) for stage in (1, 2, 3)],
+    ],
+    ids=["fsdp", "zero"],
+)
+def test_sharding_keeps_the_losses(configs):
+    """The pretend GPUs compute tensors this small, and their ranks really exchange them."""
+
+    def losses(config):
+        command = "accelerate", "launch", "--config_file", write("two.yaml", config), "job.py"
+        lines = memprof("--dry-run", "--gpu-count=2", *command).stdout.splitlines()
+        return [float(line.split()[1]) for line in lines if line.startswith("loss ")]
+
+    write("job.py", SMALL_ENOUGH_TO_COMPUTE)
+    before, *after = map(losses, configs)
+    assert len(set(before)) == 4 and after == [pytest.approx(before, rel=1e-5)] * len(after)

@@ -74,7 +74,11 @@ def _cheapened(trials: Trials, single: Edits, cheaper: list[Edit]) -> Edits:
     if not (helpers and edit.forms and trials.price(alone)[1]):
         return alone
     helped = _working_together(trials, [*helpers, edit])
-    return min(alone, strengths.softened(trials, helped), key=trials.price) if trials.are_enough(helped) else alone
+    if not trials.are_enough(helped):
+        return alone
+    helped = strengths.softened(trials, helped)
+    is_milder = not helped & (alone | single)  # else the helpers would be edits that the job does not need
+    return min(alone, helped, key=trials.price) if is_milder else alone
 
 
 def _may_fit_together(trials: Trials, edits: list[Edit]) -> bool:
