@@ -64,11 +64,11 @@ def _unless_moved(loss: internals.Loss) -> Iterator[None]:
 def watch_workers(host: Host) -> None:
     """Keeps `host.serving` up to date as a worker of this process starts."""
 
-    def stage(read: Callable[[Any, Serving], None]) -> Callable[..., Any]:
+    def stage(read: Callable[[Any, Serving], None], *, is_first: bool = False) -> Callable[..., Any]:
         def run(method: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
             with _unless_moved(_FIGURES):
-                is_new = host.serving is None or read is _read_budget
-                host.serving = _before_start(worker) if is_new else host.serving
+                if is_first or host.serving is None:  # a script may make one engine after another
+                    host.serving = _before_start(worker)
             try:
                 result = method(worker, *args, **kwargs)
             except Exception as error:  # the worker will pass on only its text
@@ -101,7 +101,7 @@ def watch_workers(host: Host) -> None:
             host.note_shutdown()
         return method(worker)
 
-    patches.VLLM_DEVICE.wrap(stage(_read_budget))
+    patches.VLLM_DEVICE.wrap(stage(_read_budget, is_first=True))
     patches.VLLM_WEIGHTS.wrap(stage(read_weights))
     patches.VLLM_PROFILE.wrap(stage(read_profile))
     patches.VLLM_CACHE.wrap(stage(_read_cache))

@@ -18,7 +18,6 @@ from line_memprof.terminal import Styled, Terminal
 
 _COLOURS = {"+": "green", "-": "red", "@": "dim"}
 _FLOOR_ROWS = 8
-_TRIALS_FOR_A_PLAN = 2  # that usually follow those of the single edits
 INTERRUPTION = "The search was interrupted, so this is the best plan so far."
 _HIDDEN_SECRET = (
     "A secret beside an edit is hidden here, so that patch will not apply as shown. "
@@ -85,8 +84,8 @@ def progress(trials: Trials, edits: Edits, is_limited: bool) -> list[str]:
         " + ".join(edit.kind.name + f" ({edit.strength:.0%})" * (edit.strength < 1) for edit in options) or "as it is"
     )
     where = f", on {wording.card_text(trials.job.card)}" * is_limited
-    left = trials.latest_seconds * (trials.waiting / trials.runner.at_once + _TRIALS_FOR_A_PLAN)
-    estimate = f" About {left:.0f} s more." if edits else f" That took {trials.latest_seconds:.0f} s."
+    left = trials.latest_seconds * (trials.waiting / trials.runner.at_once + trials.trials_for_a_plan)
+    estimate = f" About {left:.0f} s more." * (left > 0) if edits else f" That took {trials.latest_seconds:.0f} s."
     lines = [f"Trial {len(trials.outcomes)}, {what}{where}: {wording.outcome_text(outcome)}.{estimate}"]
     if (
         len(edits) == 1

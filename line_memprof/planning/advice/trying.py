@@ -28,7 +28,8 @@ class Trials:
         self.order: list[Edit] = []  # in which edits are made and named
         self.outcomes: dict[tuple[Edits, bool], Outcome] = {}
         self.has_checked_values = False
-        self.waiting, self.latest_seconds = 0, 0.0
+        self.waiting, self.latest_seconds = 0, 0.0  # these are for the estimate of the time that is left
+        self.trials_for_a_plan = 2  # that usually follow those of the single edits
         self.patched = functools.cache(self._patched)
 
     def sorted(self, edits: Edits) -> list[Edit]:

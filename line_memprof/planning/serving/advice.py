@@ -53,6 +53,7 @@ class EngineAdvice:
         while isinstance(edit, Edit):
             self._options[edit] = option
             self._trials.order.append(edit)
+            self._trials.waiting = max(self._trials.waiting - 1, 0)
             start = self._start(others | {edit})
             if (start.starts or start.outcome.ran_out) and edit.took_effect(start.outcome.calls):
                 return others | {edit}
@@ -80,7 +81,7 @@ class EngineAdvice:
     def _try_each(self) -> None:
         tried = {edit.kind.name for edits in self._starts if len(edits) == 1 for edit in edits}
         waiting = [option for option in self._options_after(NONE) if option.kind.name not in tried]
-        self._trials.waiting = len(waiting)
+        self._trials.waiting, self._trials.trials_for_a_plan = len(waiting), 0
         with ThreadPoolExecutor(self._trials.runner.at_once) as pool:
             list(pool.map(lambda option: self._add(option, NONE), waiting))
 
@@ -97,6 +98,11 @@ class EngineAdvice:
         ]
         alone = {edit: edits for edits in sorted(singles, key=lambda one: -self._starts[one].tokens) for edit in edits}
         return alone | {edit: self.plan for edit in self._trials.sorted(self.plan) if edit not in alone}
+
+    @property
+    def _of_no_use(self) -> list[str]:
+        helpful = {edit.kind.name for edit in self._changes} | {one.kind.name for one in self.untried}
+        return sorted({edit.kind.name for edits in self._starts for edit in edits} - helpful)
 
     def _effects(self, edits: Edits) -> list[str]:
         """Batches of other sizes round in other ways, as they do from one moment's load to the next."""
@@ -124,6 +130,7 @@ class EngineAdvice:
             ],
             "plan": {"names": self._names(self.plan), **described(self.plan)},
             "not_tried": [{"name": one.kind.name, "option": one.option, "reason": one.reason} for one in self.untried],
+            "no_gain": self._of_no_use,
             "interrupted": self.was_interrupted,
             "warnings": self._baseline.outcome.warnings + [report.INTERRUPTION] * self.was_interrupted,
         }
@@ -138,6 +145,8 @@ class EngineAdvice:
             self._write_edits(run, terminal)
         terminal.line()
         terminal.lines([f"Not tried: {one.option}, since {one.reason.rstrip('.')}."] for one in self.untried)
+        if self._of_no_use:
+            terminal.line(f"Tried, with no gain: {', '.join(self._of_no_use)}.")
         start = self._starts[self.plan]
         if not start.starts:
             tried = f" With {' + '.join(self._names(self.plan))}: {start.cause}" * bool(self.plan)
