@@ -8,6 +8,7 @@ from typing import Any
 from line_memprof.data.places import short_path, short_place
 from line_memprof.planning import curve, wording
 from line_memprof.planning.needs import Answer
+from line_memprof.planning.outcome import Outcome
 from line_memprof.planning.search import Search, Trial
 from line_memprof.remedies.expandable_segments import VARIABLE
 from line_memprof.sizes import readable

@@ -60,6 +60,16 @@ class Outcome:
 
         return max((profile for profile in self.profiles if "serving" in profile.document), key=gravity, default=None)
 
+    def taken_on_engines_card(self, *, by_engine: bool) -> int:
+        """At the most, by the engine's process or by the job's others, as when a script has a model of its own."""
+        if self.engine is None:
+            return 0
+        name = self.engine.document["serving"]["device"]
+        profiles = [self.engine] if by_engine else [one for one in self.profiles if "serving" not in one.document]
+        devices = [one.document["devices"][name] for one in profiles if name in one.document["devices"]]
+        used = (device for device in devices if device["peak"] and "footprint" in device)
+        return sum((device["peak_reserved"] or 0) + device["footprint"]["outside"] for device in used)
+
     @property
     def is_serving(self) -> bool:
         """It has an engine, and was not seen to train."""

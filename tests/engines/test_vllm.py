@@ -69,3 +69,15 @@ def test_grpo_with_a_colocated_engine(folder):
     shutil.copy(Path(__file__).with_name("colocated_grpo.py"), "job.py")
     answer = ask("fit", "22GiB", "job.py")
     assert answer["fits"] and 9e9 < answer["serving"]["kv_cache_bytes"] < answer["trials"][0]["peak"] < answer["needs"]
+
+
+def test_a_script_whose_own_model_finds_no_room_beside_its_engine(model):
+    script = """
+        import torch, vllm
+        if __name__ == "__main__":
+            llm = vllm.LLM("model", enforce_eager=True, max_model_len=4096, gpu_memory_utilization=0.9)
+            scorer = torch.empty(8 * 10**9, dtype=torch.uint8, device="cuda")
+    """
+    advice = ask("advise", "22GiB", write("job.py", script))
+    assert advice["baseline"]["fits"] is False and "runs out at job.py:4" in advice["baseline"]["cause"]
+    assert advice["plan"]["fits"] and advice["plan"]["names"] == ["memory_share"]

@@ -43,7 +43,8 @@ class EngineAdvice:
     def _options_after(self, edits: Edits) -> list[Option]:
         start, ruled_out = self._starts[edits], {one.kind.name for one in self.untried}
         assert start.serving
-        found = options.options_for(start.serving, self._trials.job.card.capacity, ran_out=not start.starts)
+        beside = self._trials.outcome(edits).taken_on_engines_card(by_engine=False)
+        found = options.options_for(start.serving, self._trials.job.card.capacity, beside, ran_out=not start.starts)
         return [option for option in found if option.kind.name not in ruled_out]
 
     def _add(self, option: Option, others: Edits) -> Edits | None:

@@ -37,18 +37,20 @@ def shortfall(serving: Serving) -> int:
     return 1
 
 
-def options_for(serving: Serving, capacity: int, *, ran_out: bool) -> Iterator[Option]:
-    """From the least harmful."""
+def options_for(serving: Serving, capacity: int, beside: int, *, ran_out: bool) -> Iterator[Option]:
+    """From the least harmful. `beside` is what the job's other processes take of the card."""
     now, refusal = serving["options"], serving.get("refusal")
     share = now["gpu_memory_utilization"]
     # Then its cache has left too little of the card, or the card had less free than its share.
     is_overfull = ran_out and (serving["budget"] is None or (not refusal and serving["outside_torch"] is not None))
-    if is_overfull:
-        lower = round(share - _STEP_OF_SHARE, 2)
+    most = min(round(_GOOD_SHARE - beside / capacity, 2), _GOOD_SHARE)
+    if is_overfull and (lower := min(round(share - _STEP_OF_SHARE, 2), most)) > 0:
         yield Option(EditKind("memory_share"), {"gpu_memory_utilization": lower}, "a smaller cache", math.inf)
-    elif share < _GOOD_SHARE:
-        cost, gain = "less of the card is left for other programs", (_GOOD_SHARE - share) * capacity
-        yield Option(EditKind("memory_share"), {"gpu_memory_utilization": _GOOD_SHARE}, cost, gain)
+    elif share < most:
+        # A low share is there to leave room for something else, so it rises no more than it has to.
+        enough = round(share + shortfall(serving) / capacity + _STEP_OF_SHARE, 2)
+        higher, cost = min(enough, most) if refusal else most, "less of the card is left for other programs"
+        yield Option(EditKind("memory_share"), {"gpu_memory_utilization": higher}, cost, (most - share) * capacity)
     yield from _for_smaller_batches(serving)
     length = now[vllm.LENGTH]
     if refusal and (longest := refusal["longest_length"] or 0) >= _ROUND_LENGTH:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from line_memprof.analysis import verdict
-from line_memprof.data.schema import Serving
+from line_memprof.data.places import short_path
+from line_memprof.data.schema import OutOfMemory, Serving
 from line_memprof.planning import wording
 from line_memprof.planning.needs import Answer
 from line_memprof.planning.outcome import Outcome
@@ -43,8 +44,19 @@ class Start:
     @property
     def headroom(self) -> int:
         assert self.serving
-        on_card = self.outcome.room_on(self.outcome.card) - self.outcome.peak_reserved
-        return verdict.engines_headroom(self.serving, max(on_card, 0))
+        outcome = self.outcome
+        engine, others = (outcome.taken_on_engines_card(by_engine=which) for which in (True, False))
+        if not others:
+            return verdict.engines_headroom(self.serving, max(outcome.room_on(outcome.card) - outcome.peak_reserved, 0))
+        # If the two do not fit together, and yet the job ran, then they took turns.
+        left = outcome.card.capacity - engine - others
+        left = left if left >= 0 or outcome.is_limited else outcome.card.capacity - max(engine, others)
+        return max(min(left, verdict.engines_headroom(self.serving, left)), 0)
+
+    @property
+    def _later_failure(self) -> OutOfMemory | None:
+        """One that came once the engine was ready."""
+        return self.outcome.failure if self.serving and "was_rehearsed" in self.serving else None
 
     @property
     def doubt(self) -> str | None:
@@ -61,6 +73,11 @@ class Start:
 
     @property
     def cause(self) -> str:
+        if failure := self._later_failure:
+            place = failure["via"] or failure
+            where = f" at {short_path(place['file'])}:{place['lineno']}" if place["file"] else ""
+            asked, taken = readable(failure["requested"]), readable(self.outcome.taken_on_engines_card(by_engine=True))
+            return f"The engine starts, and its process takes {taken}. Memory then runs out{where}, asking for {asked}."
         if self.serving and self.outcome.ran_out:
             return words.cause(self.serving, self.outcome.card.capacity)
         return f"It failed, and not for lack of memory: {self.outcome.error}"
@@ -75,7 +92,7 @@ class Start:
     def headline(self) -> str:
         card = self.outcome.card
         if not self.starts:
-            return f"It does not start on {wording.card_text(card)}."
+            return f"It does not {'fit' if self._later_failure else 'start'} on {wording.card_text(card)}."
         if self.doubt:
             return f"Not known whether it runs on {wording.card_text(card)}: {self.doubt}."
         is_close = self.headroom < verdict.margin(card.capacity, self.outcome.possible_error)

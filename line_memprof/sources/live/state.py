@@ -59,7 +59,8 @@ def _shared_generators() -> Iterator[Part]:
 def _read(roots: list[Part]) -> State:
     """Nearest first, so that each object counts as the state of its nearest owner."""
     state: State = collections.defaultdict(list)
-    queue, seen = collections.deque(roots), {}
+    queue = collections.deque(roots)
+    seen: dict[int, Any] = {}  # it holds them, so that no id is used twice
     while queue and len(seen) < _MOST_OBJECTS:
         owner, value = queue.popleft()
         if issubclass(type(value), _VALUES):
@@ -73,7 +74,7 @@ def _read(roots: list[Part]) -> State:
 
 
 def _parts_of(owner: Owner, value: Any) -> list[Part]:
-    kind = type(value)
+    kind: Any = type(value)
     if kind is FunctionType:
         return [((name, id(value)), variable) for name, variable in _variables_of(value)]
     if issubclass(kind, type):
