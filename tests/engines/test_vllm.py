@@ -37,9 +37,9 @@ def test_the_longest_length(model):
 
 
 def test_the_fewest_gpus(model):
-    answer = ask(
-        "fit", "3500MiB" if IS_OLD else "4500MiB", *SERVE, "--max-model-len=1024", "--max-num-seqs=16", "-tp", "{}"
-    )
+    # The share leaves room for NCCL, and is less than the weights.
+    options = "--max-model-len=1024", "--max-num-seqs=16", "--gpu-memory-utilization=0.5"
+    answer = ask("fit", "5500MiB", *SERVE, *options, "-tp", "{}")
     assert answer["answer"] == 2 and [trial["fits"] for trial in answer["trials"]] == [False, True]
 
 

@@ -51,6 +51,8 @@ class EngineSearch:
         count = self._low
         while count <= min(self._high, _MOST_GPUS) and not (start := self._try(count)).starts:
             serving = start.serving
+            if serving and "refusal" in serving and serving["budget"] is None:
+                return  # the card had less free than the engine's share, and more GPUs would leave still less
             whole = count * (serving["weights"] or 0) if serving else 0
             count = 1 << count.bit_length()
             while serving and serving["budget"] and whole / count > serving["budget"] and count < _MOST_GPUS:
