@@ -54,11 +54,14 @@ class Host(Protocol):
 
 
 @contextlib.contextmanager
-def _unless_moved(loss: internals.Loss) -> Iterator[None]:
+def _reading_figures() -> Iterator[None]:
+    """This runs in real servers too, and a figure that cannot be read must never stop one."""
     try:
         yield
-    except (AttributeError, TypeError, ImportError):
-        loss.note()
+    except MemprofError:
+        raise
+    except Exception:
+        _FIGURES.note()
 
 
 def watch_workers(host: Host) -> None:
@@ -66,7 +69,7 @@ def watch_workers(host: Host) -> None:
 
     def stage(read: Callable[[Any, Serving], None], *, is_first: bool = False) -> Callable[..., Any]:
         def run(method: Callable[..., Any], worker: Any, *args: Any, **kwargs: Any) -> Any:
-            with _unless_moved(_FIGURES):
+            with _reading_figures():
                 if is_first or host.serving is None:  # a script may make one engine after another
                     host.serving = _before_start(worker)
             try:
@@ -74,7 +77,7 @@ def watch_workers(host: Host) -> None:
             except Exception as error:  # the worker will pass on only its text
                 host.note_failure(error, refusal_in(error))
                 raise
-            with _unless_moved(_FIGURES):
+            with _reading_figures():
                 if host.serving:
                     read(worker, host.serving)
             return result
@@ -165,7 +168,7 @@ def _read_cache(worker: Any, serving: Serving) -> None:
         are_one_allocation = any(hasattr(tensor, "offset") for tensor in plan.kv_cache_tensors)
         serving["kv_cache_bytes"] = max(sizes) if are_one_allocation else sum(sizes)
     serving["options"] = _settled_options(worker.vllm_config)
-    if not plan.kv_cache_groups:  # an encoder keeps no cache
+    if not plan.kv_cache_tensors:  # an encoder keeps no cache
         serving["kv_cache_tokens"] = 0
         return
     requests = get_max_concurrency_for_kv_cache_config(worker.vllm_config, plan) * blocks / plan.num_blocks
@@ -196,15 +199,17 @@ def gpus_wanted(arguments: Any) -> int:
 
 def rehearse(core: Any) -> bool:
     """Has a core that has just started run its largest prefill, and then its largest decode. False if it could not."""
-    with _unless_moved(_REHEARSAL):
+    try:
         scheduler, model = core.vllm_config.scheduler_config, core.vllm_config.model_config
         length = max(min(model.max_model_len - _TOKENS_TO_DECODE, _MOST_CHUNKS * scheduler.max_num_batched_tokens), 1)
         count = min(math.ceil(scheduler.max_num_batched_tokens / length), scheduler.max_num_seqs)
         _run_requests(core, count, length)
         _run_requests(core, scheduler.max_num_seqs, 1)
         core.reset_prefix_cache()
-        return True
-    return False
+    except (AttributeError, TypeError, ImportError):
+        _REHEARSAL.note()
+        return False
+    return True
 
 
 def _run_requests(core: Any, count: int, length: int) -> None:

@@ -43,6 +43,8 @@ def _capacity(serving: Serving) -> list[str]:
 
 
 def division(serving: Serving, capacity: int | None) -> list[str]:
+    if serving["kv_cache_bytes"] == 0:
+        return []
     known = {words: size for key, words in _PARTS.items() if isinstance(size := serving.get(key), int)}
     if capacity and len(known) == len(_PARTS):
         share = serving["options"]["gpu_memory_utilization"]

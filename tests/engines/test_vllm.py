@@ -81,3 +81,9 @@ def test_a_script_whose_own_model_finds_no_room_beside_its_engine(model):
     advice = ask("advise", "22GiB", write("job.py", script))
     assert advice["baseline"]["fits"] is False and "runs out at job.py:4" in advice["baseline"]["cause"]
     assert advice["plan"]["fits"] and advice["plan"]["names"] == ["memory_share"]
+
+
+def test_an_embedding_model_has_no_cache(folder):
+    answer = ask("fit", "8GiB", "vllm", "serve", "sentence-transformers/all-MiniLM-L6-v2", *SERVE[3:])
+    assert answer["fits"] and answer["warnings"] == []
+    assert answer["serving"]["kv_cache_bytes"] == answer["serving"]["kv_cache_tokens"] == 0

@@ -103,6 +103,9 @@ class Start:
     def details(self) -> list[str]:
         if not (self.serving and self.starts):
             return [self.cause]
+        if self.serving["kv_cache_bytes"] == 0:  # an encoder, whose batches vLLM does not measure
+            taken, weights = self.outcome.taken_on_engines_card(by_engine=True), self.serving["weights"]
+            return [f"It keeps no KV cache. It takes {readable(taken)}, of which {readable(weights)} are weights."]
         holding = [f"Its KV cache holds {words.holding(self.serving)}."] * bool(self.serving["full_requests"])
         which = "Each GPU" if sum("serving" in one.document for one in self.outcome.profiles) > 1 else "The card"
         return [*holding, f"{which} divides into:", *words.division(self.serving, self.outcome.card.capacity)]
