@@ -39,8 +39,10 @@ def test_every_card_runs_every_operator_and_the_h100_as_a_real_one_does(sweeps):
     known = {name: peak for name, peak in real.items() if not name.startswith(("cudnn", "cufft", "cusolver"))}
     if torch.__version__ < "2.11":  # the release that was measured. Earlier ones have other kernels for these
         del known["rms_norm"], known["attention"]
-    if torch.__version__ >= "2.16":  # and later ones for these
-        del known["multinomial with replacement"], known["binary_cross_entropy"]
+    if torch.__version__ >= "2.15":  # and later ones for these
+        del known["multinomial with replacement"]
+    if torch.__version__ >= "2.16":
+        del known["binary_cross_entropy"]
     assert {name: sweeps["H100"][name] for name in known} == pytest.approx(known, rel=0.02)
 
 
