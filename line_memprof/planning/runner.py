@@ -13,6 +13,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import psutil
 
@@ -26,6 +27,7 @@ from line_memprof.planning.trial import Job, Trial
 
 _MOST_AT_ONCE = 8
 _SAME = 0.001
+_Result = TypeVar("_Result", Outcome, Outcome | None)
 
 
 class Interrupted(BaseException):
@@ -43,6 +45,8 @@ class Runner:
         self._first: tuple[Job, bool, Outcome] | None = None
         self._is_ready: bool | None = None
         self._lock = threading.Lock()
+        self._turns = threading.Condition()
+        self._running, self._takes_turns = 0, False
         self._enders: set[Callable[[], None]] = set()
 
     def run(self, job: Job, *, is_limited: bool) -> Outcome:
@@ -53,11 +57,10 @@ class Runner:
         if self._first and self._first[:2] == (job, is_limited):
             return self._first[2]
         if job.machine == self._forker.machine and (forks_agree := self._check_forks()):
-            outcome = self._run_forked(job, is_limited)
+            outcome = self._without_clash(lambda: self._run_forked(job, is_limited))
             if outcome and forks_agree.result():
                 return outcome
-        with trial.new_folder() as folder:
-            return self._run_anew(Trial(job, is_limited, folder))
+        return self._without_clash(lambda: self._run_in_new_folder(job, is_limited))
 
     def check_values(self, job: Job, outcome: Outcome) -> None:
         """Adds to the outcome's profiles any doubt that uncomputed values raise."""
@@ -105,10 +108,30 @@ class Runner:
     def _repeat_first(self) -> bool:
         assert self._first
         job, is_limited, first = self._first
-        repeat = self._run_forked(job, is_limited)
+        repeat = self._without_clash(lambda: self._run_forked(job, is_limited))
         if repeat is None or (first.status, first.is_complete) != (repeat.status, repeat.is_complete):
             return False
         return abs(first.peak - repeat.peak) <= _SAME * first.peak
+
+    def _without_clash(self, run: Callable[[], _Result]) -> _Result:
+        """Once two trials have wanted the same port, they all take turns."""
+        with self._turns:
+            self._turns.wait_for(lambda: not (self._takes_turns and self._running))
+            self._running, is_alone = self._running + 1, self._takes_turns
+        try:
+            outcome = run()
+        finally:
+            with self._turns:
+                self._running -= 1
+                self._turns.notify_all()
+        if is_alone or not (outcome and outcome.status and outcome.mishaps.found_address_in_use):
+            return outcome
+        self._takes_turns = True
+        return self._without_clash(run)
+
+    def _run_in_new_folder(self, job: Job, is_limited: bool) -> Outcome:
+        with trial.new_folder() as folder:
+            return self._run_anew(Trial(job, is_limited, folder))
 
     def _run_anew(self, one: Trial) -> Outcome:
         process = one.start()
@@ -151,5 +174,6 @@ def _hang_up(connection: socket.socket) -> None:
 def _room_for_trials(first: Outcome) -> int:
     """How many can run at one time, for the machine's cores and memory."""
     resident = sum(profile.document["host"].get("peak_rss") or 0 for profile in first.profiles)
-    by_cores = len(os.sched_getaffinity(0)) // max(len(first.profiles), 1)
+    busy = sum(any(one["peak"] for one in profile.document["devices"].values()) for profile in first.profiles)
+    by_cores = len(os.sched_getaffinity(0)) // max(busy, 1)  # a launcher, or an engine's front end, mostly waits
     return max(min(by_cores, psutil.virtual_memory().available // max(resident, 1) - 1, _MOST_AT_ONCE), 1)

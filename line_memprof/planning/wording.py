@@ -29,8 +29,6 @@ def card_text(card: Card) -> str:
 
 
 def outcome_text(outcome: Outcome) -> str:
-    if outcome.error and outcome.mishaps.found_address_in_use:
-        return "failed, since its port was in use"
     if outcome.error:
         return f"failed: {outcome.error}"
     if outcome.engine and outcome.is_serving and not outcome.ran_out:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import venv
@@ -188,6 +189,20 @@ def test_an_interrupt_gives_the_best_plan_so_far(folder):
         advice = json.loads(process.communicate(timeout=60)[0])
     assert (process.returncode, advice["interrupted"], advice["plan"]["names"]) == (130, True, ["del"])
     assert "+del first" in (folder / "plan").read_text()
+
+
+def test_trials_that_want_the_same_port_take_turns(folder):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    script = f"""
+        import socket, time, torch
+        server = socket.create_server(("127.0.0.1", {port}))
+        first = torch.empty(2**28, device="cuda")
+        second = torch.empty(2**27, device="cuda")
+        time.sleep(1)
+    """
+    advice = advice_on(write("job.py", script))
+    assert (advice["plan"]["peak"], advice["not_tried"]) == (2**30, [])
 
 
 def test_trials_are_not_forked_where_that_would_change_the_job(folder):

@@ -64,12 +64,7 @@ class Trials:
             checking = pool.submit(self._check_values)
             settled = list(pool.map(self._settled, edits))
             checking.result()
-        clashed = [
-            key for key, outcome in self.outcomes.items() if outcome.error and outcome.mishaps.found_address_in_use
-        ]
-        for key in clashed:  # two trials wanted the same port, so they are run again in turn
-            del self.outcomes[key]
-        return list(map(self._settled, edits)) if clashed else settled
+        return settled
 
     def _settled(self, first: Edit) -> Proposal:
         self.waiting = max(self.waiting - 1, 0)

@@ -22,7 +22,7 @@ from line_memprof.sources.live.calls import CallLog
 from line_memprof.tracing._tracer import variables_of
 
 # A first pass also fills caches, so it is the second that shows what changes in every pass.
-# A thorough look goes on to later passes too, since a job may begin to keep state after a warm-up.
+# A thorough look at the user's blocks goes on to later passes, since they may begin to keep state after a warm-up.
 _PASSES_FOLLOWED = 2
 _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
 
@@ -30,6 +30,7 @@ _MOST_LAYERS, _MOST_MODELS_MADE = 50_000, 256
 class _Running(NamedTuple):
     module: int  # its id
     callers: Callers
+    has_switch: bool  # for checkpointing. That of the outermost such module covers those inside
     before: state.State | None  # as the call began. None for a layer that is of no interest
 
 
@@ -45,6 +46,7 @@ class Passes:
         self._callees: dict[Site, set[int]] = defaultdict(set)
         self._running: list[_Running] = []
         self._thread, self._layers_seen = 0, 0
+        self._has_blocks = False
 
     def saw_module_made(self, call: tuple[str, object]) -> None:
         module = call[1]
@@ -57,7 +59,7 @@ class Passes:
         callers, has_gradients = self._log.sites.callers_of(running_library_frame(), model), torch.is_grad_enabled()
         self._passes[key := (id(model), callers, has_gradients)] += 1
         is_early = self._passes[key] <= _PASSES_FOLLOWED
-        goes_on = has_gradients and state.is_thorough() and self._layers_seen < _MOST_LAYERS
+        goes_on = has_gradients and self._has_blocks and state.is_thorough() and self._layers_seen < _MOST_LAYERS
         if not (is_early or goes_on) or torch.compiler.is_compiling():
             return False
         if not has_gradients:
@@ -66,7 +68,8 @@ class Passes:
             return False
         if is_early:
             self._log.note("forward", callers, _options_of_pass(model))
-        self._thread, self._running = _thread.get_ident(), [_Running(id(model), callers, _state_of(model))]
+        self._thread = _thread.get_ident()
+        self._running = [_Running(id(model), callers, models.switch_of(model) is not None, _state_of(model))]
         return True
 
     def saw_layer_call(self, layer: Any) -> bool:
@@ -76,14 +79,15 @@ class Passes:
             has_layers = bool(vars(layer).get(internals.MODULES_CHILDREN))
             frame = running_library_frame()
             callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
-            before = _state_of(layer) if callers.is_direct or models.switch_of(layer) else None
-            self._running.append(_Running(id(layer), callers, before))
+            has_switch = models.switch_of(layer) is not None
+            is_read = callers.is_direct or (has_switch and not any(outer.has_switch for outer in self._running))
+            self._running.append(_Running(id(layer), callers, has_switch, _state_of(layer) if is_read else None))
         return self._layers_seen < _MOST_LAYERS
 
     def saw_return(self, module: Any) -> bool:
         if _thread.get_ident() != self._thread or not self._running or self._running[-1].module != id(module):
             return bool(self._running)
-        _, callers, before = self._running.pop()
+        _, callers, _, before = self._running.pop()
         if before is not None:
             self._calls_seen[id(module)] += 1
             earlier = self._changes_state[id(module)] if self._calls_seen[id(module)] > _PASSES_FOLLOWED else []
@@ -99,11 +103,13 @@ class Passes:
         children, options = list(base.Module.children(module)), {"changes_state": self._changes_state[id(module)]}
         self._callees[callers.stack[0]].add(id(module))
         if type(module).forward is base.Sequential.forward and len(children) > 2:
+            self._has_blocks = True
             is_flat = not any(vars(child).get(internals.MODULES_CHILDREN) for child in children)
             self._log.note_latest(
                 "sequence", callers, id(module), options | {"length": len(module), "is_flat": is_flat}
             )
         if children and (count := len(self._callees[callers.stack[0]])) > 1:
+            self._has_blocks = True
             self._log.note_latest("repeated_block", callers, id(module), options | {"count": count})
 
     def _note_models(self, outermost: Any, *, has_gradients: bool) -> None:

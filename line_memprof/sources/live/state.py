@@ -30,6 +30,7 @@ Part = tuple[Owner, Any]
 
 _MOST_PARTS, _MOST_BYTES, _MOST_OBJECTS = 1000, 2**20, 300_000
 _UNREAD: Owner = "objects too many to read", 0
+_COLLECTIONS = frozenset([dict, collections.OrderedDict, list, tuple, set])
 _VALUES = int, float, complex, str, bytes, type(None)
 
 
@@ -59,26 +60,33 @@ def _shared_generators() -> Iterator[Part]:
 def _read(roots: list[Part]) -> State:
     """Nearest first, so that each object counts as the state of its nearest owner."""
     state: State = collections.defaultdict(list)
-    queue = collections.deque(roots)
+    queue = collections.deque((owner, [root]) for owner, root in roots)
     seen: dict[int, Any] = {}  # it holds them, so that no id is used twice
     while queue and len(seen) < _MOST_OBJECTS:
-        owner, value = queue.popleft()
-        if issubclass(type(value), _VALUES):
-            state[owner].append(repr(value) if value != value else value)  # NaN differs even from itself
-        elif id(value) not in seen:
-            seen[id(value)] = value
-            parts = _parts_of(owner, value)
-            state[owner].append((_mark_of(value), len(parts)))
-            queue += parts[:_MOST_PARTS]
+        owner, values = queue.popleft()
+        marks = state[owner]
+        for value in values[:_MOST_PARTS]:
+            kind = type(value)
+            if kind in _COLLECTIONS and not value:  # every module has a dozen empty tables
+                marks.append(0)
+            elif issubclass(kind, _VALUES):
+                marks.append(repr(value) if value != value else value)  # NaN differs even from itself
+            elif id(value) not in seen:
+                seen[id(value)] = value
+                if kind is FunctionType:
+                    queue += (((name, id(value)), [variable]) for name, variable in _variables_of(value))
+                    continue
+                queue.append((owner, parts := _parts_of(value)))
+                marks += len(parts), None if kind in _COLLECTIONS else _mark_of(value)
     return state | ({_UNREAD: []} if queue else {})
 
 
-def _parts_of(owner: Owner, value: Any) -> list[Part]:
+def _parts_of(value: Any) -> list[Any]:
     kind: Any = type(value)
-    if kind is FunctionType:
-        return [((name, id(value)), variable) for name, variable in _variables_of(value)]
+    if kind in _COLLECTIONS:
+        return list(value.values() if issubclass(kind, dict) else value)
     if issubclass(kind, type):
-        return [(owner, part) for part in (*vars(value).values(), *value.__bases__) if _is_users(value)]
+        return [*vars(value).values(), *value.__bases__] if _is_users(value) else []
     if _is_passed_over(kind):
         return []
     attributes = {}
@@ -86,8 +94,7 @@ def _parts_of(owner: Owner, value: Any) -> list[Part]:
         attributes = object.__getattribute__(value, "__dict__")
     # Whether an object refers to its attributes, or to their table, depends on the release of Python.
     known = {id(attributes), *map(id, attributes.values())}
-    others = [part for part in gc.get_referents(value) if id(part) not in known]
-    return [(owner, part) for part in (*attributes.values(), *others)]
+    return [*attributes.values(), *(part for part in gc.get_referents(value) if id(part) not in known)]
 
 
 def _file_of(kind: type) -> str | None:
@@ -137,6 +144,8 @@ def _mark_of(value: Any) -> object:
     torch, kind = sys.modules["torch"], type(value)
     if issubclass(kind, torch.Tensor):
         return _mark_of_tensor(value)
+    if issubclass(kind, torch.nn.Module):
+        return None
     if kind is torch.Generator:
         return value.get_offset() if value.device.type == "cuda" else value.get_state().tolist()
     if kind is random.Random:
