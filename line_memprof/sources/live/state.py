@@ -54,7 +54,7 @@ def _shared_generators() -> Iterator[Part]:
     """torch puts its own default generators back before it runs a block again, and knows of no others."""
     yield ("Python's random generator", 0), hash(random.getstate())
     if numpys := sys.modules.get("numpy.random"):
-        yield ("NumPy's random generator", 0), numpys.get_bit_generator()
+        yield ("NumPy's random generator", 0), numpys.get_state(legacy=False)
 
 
 def _read(roots: list[Part]) -> State:
