@@ -1,5 +1,6 @@
 """Each remedy's patch, on a training loop that is written by hand. `result` is real where the tensors are small."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -213,6 +214,10 @@ def test_a_profile_warns_of_blocks_that_change_their_buffers(layer, stateful):
 @pytest.mark.parametrize(
     ("layer", "statement", "stateful"),
     [
+        ("nn.Identity()", "self.width = x.shape[1]", None),  # only the first pass changes it
+        ("nn.BatchNorm1d(256)", "pass", "BatchNorm1d"),
+        ("nn.utils.spectral_norm(nn.Linear(256, 256))", "pass", "Linear"),
+        ("nn.Identity()", "vars(self).setdefault('seen', []).append(1)", "A"),
         ("nn.Dropout()", "LOG.debug('%s', len(SEEN) + COUNTS.calls + TOTAL)", None),
         ("hooked(nn.Identity(), lambda *_: None)", "self.sizes = [x.shape, 0.5 * len(x)]", None),  # the same each time
         ("nn.Identity()", "self.table = self.table + 1", "A"),
@@ -234,8 +239,19 @@ def test_a_profile_warns_of_blocks_that_change_their_buffers(layer, stateful):
 )
 def test_checkpointing_blocks_is_exact_unless_they_change_state(monkeypatch, layer, statement, stateful):
     monkeypatch.setenv(dry_run.STATE_VARIABLE, "1")
-    effect = run(blocks_with(layer, statement)).proposals("checkpointing")[-1].kind.effect
-    assert effect == (stateful and f"the state of {stateful} moves twice a step")
+    kind, before, _ = prove(blocks_with(layer, statement), "checkpointing", saves=0.4, which=-1)
+    assert (kind.effect or "") in before.remedies("activations")[0]
+    assert kind.effect == (stateful and f"the state of {stateful} moves twice a step")
+
+
+def test_reading_state_keeps_none_of_the_programs_tensors(monkeypatch):
+    monkeypatch.setenv(dry_run.STATE_VARIABLE, "1")
+    levels = []
+    for _ in range(2):
+        run(blocks_with("nn.Identity()", "pass"))
+        gc.collect()
+        levels.append(torch.cuda.memory_allocated())
+    assert levels[0] == levels[1]
 
 
 def test_state_that_is_passed_in_and_changes_only_after_a_warm_up(monkeypatch):

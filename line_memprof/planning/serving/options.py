@@ -43,7 +43,7 @@ def options_for(serving: Serving, capacity: int, beside: int, *, ran_out: bool) 
     share = now["gpu_memory_utilization"]
     # Then its cache has left too little of the card, or the card had less free than its share.
     is_overfull = ran_out and (serving["budget"] is None or (not refusal and serving["outside_torch"] is not None))
-    most = min(round(_GOOD_SHARE - beside / capacity, 2), _GOOD_SHARE)
+    most = round(_GOOD_SHARE - beside / capacity, 2)
     if is_overfull and (lower := min(round(share - _STEP_OF_SHARE, 2), most)) > 0:
         yield Option(EditKind("memory_share"), {"gpu_memory_utilization": lower}, "a smaller cache", math.inf)
     elif share < most:

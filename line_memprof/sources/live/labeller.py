@@ -17,7 +17,7 @@ from line_memprof.sources.live.calls import CallLog
 from line_memprof.sources.live.inputs import Inputs
 from line_memprof.sources.live.leaks import LeakWatch
 from line_memprof.sources.live.passes import Passes
-from line_memprof.sources.live.storages import live_instances, storage_of
+from line_memprof.sources.live.storages import live_instances, plainly, storage_of
 from line_memprof.tracing import _tracer
 from line_memprof.tracing.compiled import dynamo, inductor
 from line_memprof.tracing.connection import Access, connection
@@ -95,7 +95,7 @@ class Labeller:
         """The granules that autocast needs for a half-precision copy of the module's own largest weight."""
         self._follow(module)
         torch = sys.modules["torch"]
-        with _plainly():
+        with plainly():
             own = [one for one in vars(module).get(internals.MODULES_PARAMETERS, {}).values() if one is not None]
             most = max((one.numel() for one in own if one.dtype is torch.float32 and one.dim() > 1), default=0)
         size: int = -(-2 * most // _GRANULE)
@@ -144,7 +144,7 @@ class Labeller:
             return
         labels = []
         try:
-            with _plainly():
+            with plainly():
                 for tensor, kind, origin in tensors:
                     if storage := storage_of(tensor):
                         if kind == "parameter" and origin is Origin.UNNAMED and tensor.element_size() == 2:
@@ -184,11 +184,6 @@ class Labeller:
         trained = {id(one): one for model in models for one in torch.nn.Module.parameters(model) if one.requires_grad}
         is_half = any(one.dtype in (torch.float16, torch.bfloat16) for one in trained.values())
         return is_half and not any(id(one) in trained for one in parameters)
-
-
-def _plainly() -> contextlib.AbstractContextManager[None]:
-    """So that a tensor subclass's own code does not run."""
-    return (internals.DISABLE_TORCH_FUNCTION.get() or contextlib.nullcontext)()
 
 
 def _vocabularies_of(model: Any) -> set[int]:

@@ -19,7 +19,6 @@ from line_memprof.data.calls import Site
 from line_memprof.sources.live import models, state
 from line_memprof.sources.live.call_sites import Callers, running_library_frame
 from line_memprof.sources.live.calls import CallLog
-from line_memprof.tracing._tracer import variables_of
 
 # A first pass also fills caches, so it is the second that shows what changes in every pass.
 # A thorough look at the user's blocks goes on to later passes, since they may begin to keep state after a warm-up.
@@ -69,7 +68,7 @@ class Passes:
         if is_early:
             self._log.note("forward", callers, _options_of_pass(model))
         self._thread = _thread.get_ident()
-        self._running = [_Running(id(model), callers, models.switch_of(model) is not None, _state_of(model))]
+        self._running = [_Running(id(model), callers, models.switch_of(model) is not None, state.state_of(model))]
         return True
 
     def saw_layer_call(self, layer: Any) -> bool:
@@ -81,7 +80,7 @@ class Passes:
             callers = self._log.sites.callers_of(frame, layer, only_direct=True) if has_layers else Callers()
             has_switch = models.switch_of(layer) is not None
             is_read = callers.is_direct or (has_switch and not any(outer.has_switch for outer in self._running))
-            self._running.append(_Running(id(layer), callers, has_switch, _state_of(layer) if is_read else None))
+            self._running.append(_Running(id(layer), callers, has_switch, state.state_of(layer) if is_read else None))
         return self._layers_seen < _MOST_LAYERS
 
     def saw_return(self, module: Any) -> bool:
@@ -91,7 +90,7 @@ class Passes:
         if before is not None:
             self._calls_seen[id(module)] += 1
             earlier = self._changes_state[id(module)] if self._calls_seen[id(module)] > _PASSES_FOLLOWED else []
-            self._changes_state[id(module)] = sorted({*earlier, *state.changes_between(before, _state_of(module))})
+            self._changes_state[id(module)] = sorted({*earlier, *state.changes_between(before, state.state_of(module))})
         if callers.is_direct:
             self._note_blocks(module, callers)
         if not self._running:
@@ -127,9 +126,3 @@ def _options_of_pass(model: Any) -> dict[str, bool]:
         "is_float32": any(weight.dtype is torch.float32 for weight in weights) and not torch.is_autocast_enabled(),
         "has_old_gradients": any(weight.is_leaf and weight.grad is not None for weight in weights),
     }
-
-
-def _state_of(module: Any) -> state.State:
-    """As its call begins or ends."""
-    given = dict(variables_of(running_library_frame()))
-    return state.state_of(module, (given.get("args"), given.get("kwargs")))

@@ -21,8 +21,9 @@ from typing import Any
 
 from line_memprof import dry_run, internals, origins
 from line_memprof.dry_run import work
-from line_memprof.sources.live.call_sites import is_users_file
-from line_memprof.sources.live.storages import storage_of
+from line_memprof.sources.live.call_sites import is_users_file, running_library_frame
+from line_memprof.sources.live.storages import plainly, storage_of
+from line_memprof.tracing._tracer import variables_of
 
 Owner = tuple[str, int]  # a module's class or a variable's name, and a number that tells equal names apart
 State = dict[Owner, list[object]]  # the marks of all that belongs to each
@@ -42,9 +43,12 @@ def changes_between(before: State, after: State) -> set[str]:
     return {owner[0] for owner, marks in after.items() if before.get(owner) != marks or owner == _UNREAD}
 
 
-def state_of(module: Any, arguments: object) -> State:
+def state_of(module: Any) -> State:
+    """As its call begins or ends."""
     members = {(type(one).__name__, id(one)): one for one in sys.modules["torch"].nn.Module.modules(module)}
     if is_thorough():
+        given = dict(variables_of(running_library_frame()))
+        arguments = given.get("args"), given.get("kwargs")
         return _read([*members.items(), (("its arguments", 0), arguments), *_shared_generators()])
     tables = {owner: vars(member).get(internals.MODULES_BUFFERS) for owner, member in members.items()}
     return {owner: list(map(_mark_of, table.values())) for owner, table in tables.items() if table}
@@ -74,7 +78,7 @@ def _read(roots: list[Part]) -> State:
             elif id(value) not in seen:
                 seen[id(value)] = value
                 if kind is FunctionType:
-                    queue += (((name, id(value)), [variable]) for name, variable in _variables_of(value))
+                    queue += (((name, id(value)), [variable]) for name, variable in _variables_used_by(value))
                     continue
                 queue.append((owner, parts := _parts_of(value)))
                 marks += len(parts), None if kind in _COLLECTIONS else _mark_of(value)
@@ -106,15 +110,22 @@ def _is_users(kind: type) -> bool:
     return kind.__module__ == "__main__" or is_users_file(_file_of(kind) or "<built in>")
 
 
-@functools.lru_cache(maxsize=4096)
 def _is_passed_over(kind: type) -> bool:
     """What torch keeps beside its modules, as for FSDP, is made to work with checkpointing."""
-    torch, path = sys.modules["torch"], os.path.realpath(_file_of(kind) or os.sep)
-    is_torchs_own = origins.is_torch(path) and not issubclass(kind, torch.nn.Module)
-    return is_torchs_own or origins.is_ours(path) or issubclass(kind, ModuleType | torch.Tensor)
+    torch = sys.modules["torch"]
+    if issubclass(kind, torch.nn.Module):
+        return False
+    return issubclass(kind, ModuleType | torch.Tensor) or _is_torchs_or_ours(_file_of(kind) or os.sep)
 
 
-def _variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
+@functools.lru_cache(maxsize=4096)
+def _is_torchs_or_ours(file: str) -> bool:
+    """The cache is by file, since holding a class would keep its file's variables alive, and their tensors."""
+    path = os.path.realpath(file)
+    return origins.is_torch(path) or origins.is_ours(path)
+
+
+def _variables_used_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
     """A library's function may wrap one of the user's, so its closure is read too."""
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it has no value yet
@@ -160,7 +171,7 @@ def _mark_of(value: Any) -> object:
 
 
 def _mark_of_tensor(tensor: Any) -> object:
-    with (internals.DISABLE_TORCH_FUNCTION.get() or contextlib.nullcontext)():
+    with plainly():
         version = None if tensor.is_inference() else getattr(tensor, internals.TENSORS_VERSION)
     storage = storage_of(tensor) if dry_run.is_active() else None
     return id(tensor), version, storage and work.writes_to(storage.address)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import time
@@ -20,12 +21,17 @@ class Storage(NamedTuple):
     bytes: int
 
 
+def plainly() -> contextlib.AbstractContextManager[None]:
+    """So that a tensor subclass's own code does not run."""
+    return (internals.DISABLE_TORCH_FUNCTION.get() or contextlib.nullcontext)()
+
+
 def storage_of(tensor: Any) -> Storage | None:
     """None unless it is a tensor with CUDA memory of its own."""
-    plainly = internals.DISABLE_TORCH_FUNCTION.get()  # so that a subclass's own code does not run
-    if plainly is None or not issubclass(type(tensor), sys.modules["torch"].Tensor):
+    disabled = internals.DISABLE_TORCH_FUNCTION.get()  # so that a subclass's own code does not run
+    if disabled is None or not issubclass(type(tensor), sys.modules["torch"].Tensor):
         return None
-    with plainly():
+    with disabled():
         try:
             storage = getattr(tensor, internals.DTENSORS_SHARD, tensor).untyped_storage()  # a DTensor's is its shard's
             if storage.device.type != "cuda" or not storage.nbytes():
