@@ -201,7 +201,7 @@ def test_trials_that_want_the_same_port_take_turns(folder):
         second = torch.empty(2**27, device="cuda")
         time.sleep(1)
     """
-    advice = advice_on(write("job.py", script))
+    advice = advice_on("--gpu-memory=2GB", write("job.py", script))
     assert (advice["plan"]["peak"], advice["not_tried"]) == (2**30, [])
 
 
