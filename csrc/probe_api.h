@@ -32,11 +32,6 @@ struct LmpPinnedEvent {  // a block of pinned host memory
   int64_t requested;
 };
 
-// What torch has been told about the calling thread.
-struct LmpThreadMode {
-  bool has_gradients, in_autocast;
-};
-
 struct LmpTotals {
   int64_t allocated, active, reserved;
 };
@@ -56,8 +51,10 @@ struct LmpProbe {
   void (*leave_backward)();
   uint64_t (*current_backward)();  // 0 outside any
 
-  LmpThreadMode (*thread_mode)();
-  uint64_t (*nodes_recorded)();  // by autograd, on the calling thread
+  // These three are about the calling thread.
+  bool (*has_gradients)();
+  bool (*in_autocast)();
+  uint64_t (*nodes_recorded)();  // by autograd
 
   bool (*watch_pinned)(void (*on_event)(const LmpPinnedEvent*));  // these may come before CUDA has started
   bool (*find_workspace_makers)();  // before `attach`. False if cuBLAS's workspaces cannot be told from tensors
@@ -71,7 +68,7 @@ struct LmpTensor {
   int dimensions;
   int64_t shape[LMP_MOST_DIMENSIONS];
   uint64_t input_address;  // of the largest input's block
-  bool in_autocast;
+  bool is_autocast;        // the operator changed the dtype, inside autocast
   uint64_t other_address;  // of the second largest input's
 };
 

@@ -179,7 +179,7 @@ void Census::describe(uint64_t address, const LmpTensor& tensor) {
   const Tracked* input = tensor.input_address ? blocks_.find(tensor.input_address) : nullptr;
   const bool is_of_weight = input && input->kind == kParameter;
   const bool casts = std::strcmp(tensor.op, "aten::_to_copy") == 0, clones = std::strcmp(tensor.op, "aten::clone") == 0;
-  if (is_of_weight && casts && tensor.in_autocast) block->origin = kAutocastCopy, block->kind = kOther;
+  if (is_of_weight && casts && tensor.is_autocast) block->origin = kAutocastCopy, block->kind = kOther;
   else if (is_of_weight && clones && !block->in_module) block->origin = kWeightCopy;
   else if (tensor.recorded && block->kind == kOther) block->kind = kActivation;
 }

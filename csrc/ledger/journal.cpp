@@ -11,6 +11,11 @@ void Journal::surviving_lack_of_memory(const Work& work) noexcept {
   }
 }
 
+void Journal::write_time(uint64_t now) {
+  time_noted_ = now;
+  write(JournalEntry::kTime, 0, nullptr, 0, 0, monotonic_seconds() * 1e6);
+}
+
 // If the helper has not got round to the last batch, the writer does the work.
 void Journal::pass_on_batch() noexcept {
   replay_full_batch();

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "../odds.h"
 #include "helper_thread.h"
 #include "ledger.h"
 #include "spin_lock.h"
@@ -66,7 +67,7 @@ class Journal {
     auto& entries = filling_->entries;
     entries[written_++] = {kind, static_cast<uint8_t>(device), code_events, count, thread, backward, address, value};
     prefetch_for_writing(&entries[(written_ + 3) % entries.size()]);
-    if (written_ == entries.size()) hand_over();
+    if (RARELY(written_ == entries.size())) hand_over();
   }
 
   void write_tensor(int device, Thread& thread, uint64_t backward, uint64_t address, const LmpTensor& tensor) {
@@ -90,10 +91,7 @@ class Journal {
 
   // The entries that follow happened now, to within a millisecond.
   void note_time() {
-    const uint64_t now = ticks();
-    if (now - time_noted_ < 1000 * kTicksPerMicrosecond) return;
-    time_noted_ = now;
-    write(JournalEntry::kTime, 0, nullptr, 0, 0, monotonic_seconds() * 1e6);
+    if (const uint64_t now = ticks(); now - time_noted_ >= 1000 * kTicksPerMicrosecond) write_time(now);
   }
 
   void make_room_for_code_events(Thread& thread);  // on that thread
@@ -122,7 +120,8 @@ class Journal {
   std::unordered_map<uint64_t, std::unique_ptr<Thread>> threads;
 
  private:
-  void hand_over() noexcept;
+  [[gnu::noinline, gnu::cold]] void write_time(uint64_t now);
+  [[gnu::noinline]] void hand_over() noexcept;
   void pass_on_batch() noexcept;
   void replay_full_batch() noexcept;
   void apply(const JournalEntry& entry);

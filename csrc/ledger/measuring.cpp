@@ -7,19 +7,19 @@ namespace lmp {
 void Recorder::on_event(const LmpEvent* event) noexcept {
   Recorder& self = existing();
   const Interest interest = self.interest_;
-  if (interest == kNone || (interest == kReleases && event->kind != LMP_FREE)) return;
-  if (!self.devices_[event->device].has_pending.load(std::memory_order_relaxed)) {
+  if (RARELY(interest != kAll) && (interest == kNone || event->kind != LMP_FREE)) return;
+  if (USUALLY(!self.devices_[event->device].has_pending.load(std::memory_order_relaxed))) {
     if (event->kind == LMP_FREE_DONE) return;
-    if (event->kind <= LMP_FREE && event->bytes > 0 && self.record_quickly(*event)) return;
+    if (USUALLY(event->kind <= LMP_FREE && event->bytes > 0) && USUALLY(self.record_quickly(*event))) return;
   }
   self.record_carefully(*event, interest);
 }
 
 // Handles the usual event, a block whose size is already known. Cache misses are most of its cost, so it reads little.
 inline bool Recorder::record_quickly(const LmpEvent& event) {
-  Thread* thread = current_thread;
   Guard guard(lock_);
-  if (!thread || interest_ != kAll || !trust_sizes_.load(std::memory_order_relaxed)) return false;
+  Thread* thread = known_thread();
+  if (RARELY(!thread || interest_ != kAll || !trust_sizes_.load(std::memory_order_relaxed))) return false;
   devices_[event.device].count_event();
   record_block(event, event.bytes, *thread);
   return true;
@@ -27,9 +27,9 @@ inline bool Recorder::record_quickly(const LmpEvent& event) {
 
 [[gnu::always_inline]] inline void Recorder::record_block(const LmpEvent& event, int64_t bytes, Thread& thread) {
   const bool allocates = event.kind == LMP_ALLOCATE;
-  if (allocates && matching_outputs_) recent_blocks.remember(event.address);
+  if (RARELY(matching_outputs_) && allocates) recent_blocks.remember(event.address);
   devices_[event.device].allocated += allocates ? bytes : -bytes;
-  if (allocates) thread.has_used_device = true;
+  thread.has_used_device |= allocates;
   journal_.note_time();
   journal_.write(allocates ? JournalEntry::kAllocate : JournalEntry::kFree, event.device, &thread, this_backward(),
                  event.address, bytes, event.is_workspace);
@@ -145,7 +145,7 @@ void Recorder::settle(int index, bool must_read) {
 
 void Recorder::settle_own_blocks() {
   for (int index = 0; index < device_count_; ++index)
-    if (polling_ || devices_[index].has_pending) settle(index, false);
+    if (RARELY(polling_ || devices_[index].has_pending)) settle(index, false);
 }
 
 void Recorder::settle_all() {

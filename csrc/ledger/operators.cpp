@@ -7,11 +7,11 @@ namespace lmp {
 template <class Write>
 void Recorder::write_for_operator(const Write& write) noexcept {
   Recorder& self = existing();
-  if (self.interest_ != kAll) return;
+  if (RARELY(self.interest_ != kAll)) return;
   self.settle_own_blocks();  // they came first
   Guard guard(self.lock_);
   try {
-    if (self.interest_ == kAll) write(self.journal_, self.this_thread(), self.this_backward());
+    if (USUALLY(self.interest_ == kAll)) write(self.journal_, self.this_thread(), self.this_backward());
   } catch (const std::exception&) {
     self.flag_ledgers(&Ledger::saw_fault);
   }

@@ -215,20 +215,19 @@ void Recorder::update_interest() {
 // Module calls
 
 int Recorder::enter_module(bool* in_autocast) {
-  Thread& thread = current_thread ? *current_thread : make_room();
-  const LmpThreadMode mode = probe_ ? probe_->thread_mode() : LmpThreadMode{true, false};
-  *in_autocast = mode.in_autocast;
+  Thread& thread = thread_with_gil();
+  *in_autocast = probe_ && probe_->in_autocast();
   if (thread.module_depth++ > 0 || this_backward()) return 0;  // a checkpoint calls modules again in a backward pass
   thread.nodes_before_model = probe_ ? probe_->nodes_recorded() : 0;
-  return kOutermost | (mode.has_gradients ? kWithGradients : 0);
+  return kOutermost | (!probe_ || probe_->has_gradients() ? kWithGradients : 0);
 }
 
 void Recorder::leave_module() {
-  Thread* thread = current_thread;
-  if (!thread || thread->module_depth == 0) return;
+  Thread& thread = thread_with_gil();
+  if (thread.module_depth == 0) return;
   int flags = 0;
-  if (--thread->module_depth == 0 && !this_backward())
-    flags = kOutermost | (probe_ && probe_->nodes_recorded() != thread->nodes_before_model ? kWithGradients : 0);
+  if (--thread.module_depth == 0 && !this_backward())
+    flags = kOutermost | (probe_ && probe_->nodes_recorded() != thread.nodes_before_model ? kWithGradients : 0);
   note(nullptr, CodeEvent::kLeaveModule, flags);
 }
 
@@ -269,13 +268,23 @@ void Recorder::leave_backward() {
 
 // Threads
 
-Thread& Recorder::make_room() {
+void Recorder::make_room(Thread& thread) {
   settle_own_blocks();
   Guard guard(lock_);
-  Thread& thread = this_thread();
   journal_.make_room_for_code_events(thread);
   if (polling_) thread.code_event_limit = 0;
-  return thread;
+}
+
+Thread& Recorder::change_thread() {
+  Guard guard(lock_);
+  latest_thread_ = &this_thread();
+  latest_identity_ = __builtin_thread_pointer();
+  return *latest_thread_;
+}
+
+void Recorder::forget_nodes() {
+  Guard guard(lock_);
+  for (auto& [id, thread] : journal_.threads) thread->nodes_seen = Thread::kNoNodesSeen;
 }
 
 Thread& Recorder::register_thread() {
@@ -287,6 +296,7 @@ Thread& Recorder::register_thread() {
 void Recorder::forget_thread(Thread* thread) {
   LedgerGuard guard(*this);
   current_thread = nullptr;
+  if (is_latest_thread()) latest_identity_ = nullptr;  // a later thread may be given the same
   journal_.catch_up(*thread);
   for (int index = 0; index < device_count_; ++index)
     if (devices_[index].pending.thread == thread) devices_[index].pending.thread = nullptr;
@@ -312,6 +322,7 @@ void Recorder::after_fork() {
 void Recorder::after_fork_in_child() {
   after_fork();
   journal_.catch_up_all();
+  latest_identity_ = nullptr;
   probe_ = nullptr;
   polling_ = false;
   device_count_ = 0;

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <new>
 
+#include "../odds.h"
 #include "journal.h"
 #include "outside.h"
 #include "sleep.h"
@@ -21,6 +22,7 @@ inline thread_local Thread* current_thread = nullptr;
 class alignas(64) Recorder {
  public:
   static Recorder& instance();
+  static Recorder& existing();  // quicker, once `instance` has been called
   static const LmpOperatorSink operator_sink;
 
   int attach(const LmpProbe* probe);  // once CUDA has started; gives an LmpAccess
@@ -53,10 +55,10 @@ class alignas(64) Recorder {
   // A frame of any thread that was already running when its ledger came on. Outermost first.
   void adopt_frame(uint64_t thread_id, Function* function, int line);
 
-  void note(Function* function, CodeEvent::Kind kind, int line) {
-    Thread* thread = current_thread;
-    if (!thread || thread->code_event_count >= thread->code_event_limit) thread = &make_room();
-    thread->add({function, line, kind});
+  [[gnu::always_inline]] void note(Function* function, CodeEvent::Kind kind, int line) {
+    Thread& thread = thread_with_gil();
+    if (RARELY(thread.code_event_count >= thread.code_event_limit)) make_room(thread);
+    thread.add({function, line, kind});
   }
 
   // While explaining. `is_watching` already, for another ledger.
@@ -65,13 +67,22 @@ class alignas(64) Recorder {
 
   // Before each code event, while explaining. `code` and `line` say which it is.
   void end_stretch(const void* code, int line) {
-    Thread& thread = current_thread ? *current_thread : make_room();
+    Thread& thread = thread_with_gil();
     const uint64_t now = ticks(), taken = now - std::exchange(thread.stretch_began, now);
     const uint64_t place = reinterpret_cast<uintptr_t>(code) << 16 ^ line;
     const uint64_t start = std::exchange(thread.stretch_start, place);
-    if (taken >= OutsideWatch::kShortestTaking)
+    if (RARELY(taken >= OutsideWatch::kShortestTaking))
       end_slow_stretch(thread, (start * 0x9E3779B97F4A7C15 ^ place) << 1 | 1, taken);
   }
+
+  // Whether autograd may have recorded nodes on this thread since the last time of asking.
+  bool has_new_nodes() {
+    if (RARELY(!probe_)) return true;
+    Thread& thread = thread_with_gil();
+    const uint64_t count = probe_->nodes_recorded();
+    return count != std::exchange(thread.nodes_seen, count);
+  }
+  void forget_nodes();  // so that each thread's next answer is yes
 
   // Gives the call's ModuleFlags as far as torch knows them. The caller adds the rest, and notes the event.
   int enter_module(bool* in_autocast);
@@ -119,10 +130,20 @@ class alignas(64) Recorder {
   void rebase(Ledger& ledger);
   void update_interest();
   void flag_ledgers(bool Ledger::* flag);
-  Thread& make_room();
-  Thread& this_thread() { return current_thread ? *current_thread : register_thread(); }
+  [[gnu::noinline]] void make_room(Thread& thread);
+  [[gnu::noinline]] Thread& change_thread();
   Thread& register_thread();
-  uint64_t this_backward() const { return in_backward_ ? probe_->current_backward() : 0; }
+
+  // Reading a thread-local variable is a call into the loader. So the thread that had the last code event is kept at
+  // hand. It changes only with both the GIL and the lock, so either is enough to read it.
+  bool is_latest_thread() const {
+    return latest_identity_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+  }
+  Thread& thread_with_gil() { return USUALLY(is_latest_thread()) ? *latest_thread_ : change_thread(); }
+  Thread* known_thread() const { return USUALLY(is_latest_thread()) ? latest_thread_ : current_thread; }
+  Thread& this_thread() { return known_thread() ? *known_thread() : register_thread(); }
+
+  uint64_t this_backward() const { return RARELY(in_backward_) ? probe_->current_backward() : 0; }
   void forget_thread(Thread* thread);
   void before_fork();
   void after_fork();
@@ -153,8 +174,6 @@ class alignas(64) Recorder {
   template <class Write>
   static void write_for_operator(const Write& write) noexcept;
 
-  static Recorder& existing();
-
   // The program's work between two events pushes our data out of the cache. So the members that an event reads are
   // declared first and together, where they take the fewest cache misses.
   SpinLock lock_;
@@ -164,6 +183,8 @@ class alignas(64) Recorder {
   bool matching_outputs_ = false;        // a ledger that is on explains
   bool in_backward_ = false;             // on any thread
   int rebasing_ = 0;
+  std::atomic<void*> latest_identity_{nullptr};
+  Thread* latest_thread_ = nullptr;
   const LmpProbe* probe_ = nullptr;
   std::atomic<int> device_count_{0};
   uint64_t backward_count_ = 0;

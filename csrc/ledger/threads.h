@@ -41,13 +41,14 @@ inline void prefetch_for_writing(const void* address) {
 
 // Each ledger that is on has a slot: its index in `stacks` and `accounts`.
 struct Thread {
-  static constexpr uint64_t kCodeEventsPerBatch = 4096;
+  static constexpr uint64_t kCodeEventsPerBatch = 4096, kNoNodesSeen = ~uint64_t{0};
 
   explicit Thread(uint64_t id) : id(id) {}
 
   // The thread adds code events with the GIL and no lock. At `code_event_limit` it has to visit the recorder first.
   uint64_t code_event_count = 0, code_event_limit = 0;
   uint64_t stretch_began = 0, stretch_start = 0;  // the time and the place of its last code event: see outside.h
+  uint64_t nodes_seen = kNoNodesSeen;             // autograd's count at that event
   bool has_used_device = false;
   int module_depth = 0;
   uint64_t nodes_before_model = 0;  // autograd's count as the outermost module call began

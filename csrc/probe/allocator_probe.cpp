@@ -12,6 +12,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "../odds.h"
 #include "../probe_api.h"
 #include "pinned.h"
 #include "workspaces.h"
@@ -52,16 +53,9 @@ int64_t fixed_block_size(const Entry& entry) {
 }
 
 template <class Entry>
-void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
+[[gnu::noinline]] void forward_rarer(const Entry& entry, void (*on_event)(const LmpEvent*)) {
   LmpEvent event{0, entry.device_, static_cast<uint64_t>(entry.addr_), static_cast<int64_t>(entry.size_)};
   switch (entry.action_) {
-    case Entry::ALLOC:
-      event.kind = LMP_ALLOCATE;
-      event.bytes = fixed_block_size(entry);
-      event.is_workspace = workspaces::is_being_made(entry.size_);
-      break;
-    case Entry::FREE_REQUESTED: event.kind = LMP_FREE, event.bytes = fixed_block_size(entry); break;
-    case Entry::FREE_COMPLETED: event.kind = LMP_FREE_DONE; break;
     case Entry::SEGMENT_ALLOC: event.kind = LMP_SEGMENT; break;
     case Entry::SEGMENT_FREE: event.kind = LMP_SEGMENT, event.bytes = -event.bytes; break;
     case Entry::SEGMENT_MAP: event.kind = LMP_PAGES; break;
@@ -69,10 +63,21 @@ void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
     case Entry::OOM: event.kind = LMP_OUT_OF_MEMORY; break;
     default: return;  // snapshots and annotations name a device whose lock is not held
   }
-  if (event.kind >= LMP_SEGMENT) {
-    event.stream = reinterpret_cast<uint64_t>(entry.stream_);
-    if constexpr (requires { entry.mempool_; }) event.pool = entry.mempool_.first << 32 | entry.mempool_.second;
-    else event.pool = LMP_UNKNOWN_POOL;
+  event.stream = reinterpret_cast<uint64_t>(entry.stream_);
+  if constexpr (requires { entry.mempool_; }) event.pool = entry.mempool_.first << 32 | entry.mempool_.second;
+  else event.pool = LMP_UNKNOWN_POOL;
+  on_event(&event);
+}
+
+template <class Entry>
+void forward(const Entry& entry, void (*on_event)(const LmpEvent*)) {
+  LmpEvent event{LMP_FREE_DONE, entry.device_, static_cast<uint64_t>(entry.addr_), static_cast<int64_t>(entry.size_)};
+  if (entry.action_ != Entry::FREE_COMPLETED) {
+    const bool allocates = entry.action_ == Entry::ALLOC;
+    if (RARELY(!allocates && entry.action_ != Entry::FREE_REQUESTED)) return forward_rarer(entry, on_event);
+    event.kind = allocates ? LMP_ALLOCATE : LMP_FREE;
+    event.bytes = fixed_block_size(entry);
+    event.is_workspace = allocates && workspaces::is_being_made(entry.size_);
   }
   on_event(&event);
 }
@@ -123,14 +128,20 @@ uint64_t current_backward() noexcept {
   return info ? info->number : 0;
 }
 
-LmpThreadMode thread_mode() noexcept {
-  return {c10::GradMode::is_enabled(), !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA)};
-}
-
-uint64_t nodes_recorded() noexcept { return at::sequence_number::peek(); }
+bool in_autocast() noexcept { return !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCUDA); }
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) const LmpProbe line_memprof_probe = {
-    attach,         device_count,     read_totals, is_caching,     memory_fraction, enter_backward,
-    leave_backward, current_backward, thread_mode, nodes_recorded, pinned::watch,   workspaces::find_makers};
+extern "C" __attribute__((visibility("default"))) const LmpProbe line_memprof_probe = {attach,
+                                                                                       device_count,
+                                                                                       read_totals,
+                                                                                       is_caching,
+                                                                                       memory_fraction,
+                                                                                       enter_backward,
+                                                                                       leave_backward,
+                                                                                       current_backward,
+                                                                                       c10::GradMode::is_enabled,
+                                                                                       in_autocast,
+                                                                                       at::sequence_number::peek,
+                                                                                       pinned::watch,
+                                                                                       workspaces::find_makers};

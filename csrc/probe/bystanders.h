@@ -12,8 +12,9 @@
 namespace bystanders {
 
 inline bool is_bystander(const c10::FunctionSchema& schema) {
-  constexpr std::string_view wrappers[] = {"aten::_unsafe_view", "aten::dropout",     "aten::linear",
-                                           "aten::matmul",       "aten::result_type", "aten::softmax"};
+  constexpr std::string_view wrappers[] = {"aten::_unsafe_view", "aten::dropout", "aten::empty_like",
+                                           "aten::linear",       "aten::matmul",  "aten::result_type",
+                                           "aten::softmax"};
   const auto is_view = [](const c10::Argument& result) {
     return result.alias_info() && !result.alias_info()->isWrite();
   };

@@ -49,7 +49,7 @@ inline bool find_makers() noexcept {
   return !makers.empty();
 }
 
-[[gnu::noinline]] inline bool is_on_stack() {
+[[gnu::noinline, gnu::cold]] inline bool is_on_stack() {
   // A search takes microseconds, and a program may keep making tensors of a workspace's size. So each search in vain
   // runs up a millisecond of debt, and a thread that owes several seconds is not searched until time has paid that off.
   using Clock = std::chrono::steady_clock;

@@ -19,7 +19,7 @@ cdef class Site:
     cdef uint64_t asked               # the value of `searches` when the searching tracers were last asked
 
 
-cdef Recorder* recorder = &Recorder.instance()
+Recorder.instance()  # makes `recorder`
 cdef FlatMap[void*] site_index  # borrows from `sites`
 cdef dict sites = {}            # by address
 cdef list tracers_on = []
@@ -27,17 +27,13 @@ cdef list searching = []        # those of `tracers_on` that find their code as 
 cdef uint64_t searches = 0
 cdef dict file_is_searched = {}
 cdef bint listening = False
-cdef list explaining = []       # those of `tracers_on` that explain
+cdef tuple explaining = ()      # those of `tracers_on` that explain
 cdef bint is_explaining = False
 cdef bint watches_outside = True
 cdef LmpOperatorProbe* operator_probe = NULL
 cdef object observes_alone = None
 cdef bint probing_operators = False
-
-# Most events are from code that one ledger watches and that has no role. They skip its site, which is rarely cached.
-cdef FlatMap[Function*] shortcuts
-cdef PyObject* last_code = NULL  # lines come in runs from one function
-cdef Function* last_function = NULL
+cdef Shortcuts shortcuts
 
 
 cdef inline PyObject* find_site(PyObject* code) noexcept:
@@ -45,32 +41,20 @@ cdef inline PyObject* find_site(PyObject* code) noexcept:
     return <PyObject*>entry[0] if entry else NULL
 
 
-cdef inline bint take_shortcut(PyObject* code, CodeEventKind kind, int line) except -1:
-    global last_code, last_function
-    cdef Function** entry
-    if code != last_code:
-        entry = shortcuts.find(<uintptr_t>code)
-        if not entry:
-            return False
-        last_code, last_function = code, entry[0]
-    cdef Function* function = last_function
-    expect_switches()
-    leave_line(code, line)
+cdef inline int take_shortcut(Function* function, PyObject* code, CodeEventKind kind, int line) except -1:
+    if RARELY(has_greenlets | is_explaining):
+        leave_line(code, line)
     recorder.note(function, kind, line)
-    return True
+    return 0
 
 
-cdef int offer_shortcut(Site site) except -1:
+cdef inline void offer_shortcut(Site site) noexcept:
     if site.functions.size() == 1 and site.role == PLAIN and (site.asked == searches or not searching):
-        shortcuts.set(site.address, site.functions[0])
-    return 0
+        shortcuts.open(<void*>site.address, site.functions[0])
 
 
-cdef int close_shortcut(Site site) except -1:
-    global last_code
-    last_code = NULL
-    shortcuts.erase(site.address)
-    return 0
+cdef inline void close_shortcut(Site site) noexcept:
+    shortcuts.close(<void*>site.address)
 
 
 cdef Site site_for(code):
@@ -137,10 +121,12 @@ cdef inline void place_nodes() noexcept:
         operator_probe.place_nodes()
 
 
-cdef inline int leave_line(PyObject* code, int line) except -1:
-    """What `explain` has to charge to a line before its thread moves on, to this code and line."""
+cdef int leave_line(PyObject* code, int line) except -1:
+    """What has to be done before a thread moves on, to this code and line."""
+    expect_switches()
     if is_explaining:
-        place_nodes()
+        if probing_operators and recorder.has_new_nodes():
+            operator_probe.place_nodes()
         if watches_outside:
             recorder.end_stretch(code, line)
     return 0
@@ -148,8 +134,8 @@ cdef inline int leave_line(PyObject* code, int line) except -1:
 
 cdef inline int note_for_each(Site site, CodeEventKind kind, int line) except -1:
     cdef size_t index
-    expect_switches()
-    leave_line(<PyObject*>site.address, line)
+    if has_greenlets | is_explaining:
+        leave_line(<PyObject*>site.address, line)
     for index in range(site.functions.size()):
         recorder.note(site.functions[index], kind, line)
     return 0
@@ -164,8 +150,11 @@ cdef inline int on_enter(PyObject* borrowed, int line) except -1:
 
 
 cdef inline int on_line(PyObject* code, int line) except -1:
-    if take_shortcut(code, LINE, line):
-        return 0
+    cdef Function* function = shortcuts.find(code)
+    return take_shortcut(function, code, LINE, line) if function else on_line_at_site(code, line)
+
+
+cdef int on_line_at_site(PyObject* code, int line) except -1:
     cdef PyObject* borrowed = find_site(code)
     if not borrowed:
         return 0

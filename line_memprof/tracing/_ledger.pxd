@@ -256,8 +256,12 @@ cdef extern from "ledger/recorder.h" namespace "lmp":
         bool watch_pinned(const LmpProbe* probe)
         void start_watching_outside(bool is_watching) except +
         void end_stretch(const void* code, int line) except +
+        bool has_new_nodes() except +
+        void forget_nodes()
         int outside_doubts()
         void check_caching()
+
+    Recorder recorder "lmp::Recorder::existing()"
 
 
 cdef extern from "ledger/driver.h" namespace "lmp":

@@ -52,14 +52,20 @@ def set_operator_probe(uintptr_t address, is_alone):
     update_operator_probe()
 
 
+cdef int set_explaining(tuple tracers) except -1:
+    global explaining, is_explaining
+    explaining, is_explaining = tracers, len(tracers) > 0
+    return update_operator_probe()
+
+
 cdef int update_operator_probe() except -1:
-    global probing_operators, is_explaining
-    is_explaining = len(explaining) > 0
+    global probing_operators
     if probing_operators == (operator_probe != NULL and is_explaining):
         return 0
     probing_operators = not probing_operators
     if probing_operators:
         operator_probe.start(&operator_sink, observes_alone())
+        recorder.forget_nodes()
     else:
         operator_probe.stop()
     return 0

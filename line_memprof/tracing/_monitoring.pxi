@@ -14,12 +14,13 @@ cdef object disable():
 
 
 cdef object monitor_start(PyObject* self, PyObject** arguments, Py_ssize_t count):
-    if take_shortcut(arguments[0], ENTER, 0):
-        return None
-    cdef PyObject* site = site_of_starting(arguments[0])
-    if not site:
+    cdef Function* function = shortcuts.find(arguments[0])
+    if function:
+        take_shortcut(function, arguments[0], ENTER, 0)
+    elif site := site_of_starting(arguments[0]):
+        on_enter(site, 0)
+    else:
         return disable()
-    on_enter(site, 0)
 
 
 cdef object monitor_resume(PyObject* self, PyObject** arguments, Py_ssize_t count):
@@ -47,10 +48,10 @@ cdef object monitor_instruction(PyObject* self, PyObject** arguments, Py_ssize_t
 
 
 cdef object monitor_leave(PyObject* self, PyObject** arguments, Py_ssize_t count):
-    if take_shortcut(arguments[0], LEAVE, 0):
-        return None
-    cdef PyObject* site = find_site(arguments[0])
-    if site:
+    cdef Function* function = shortcuts.find(arguments[0])
+    if function:
+        take_shortcut(function, arguments[0], LEAVE, 0)
+    elif site := find_site(arguments[0]):
         on_leave(site)
 
 

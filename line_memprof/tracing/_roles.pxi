@@ -48,11 +48,15 @@ cdef int apply_role(code, Role role, detail) except -1:
     return watch(site)
 
 
-cdef int play_role(Site site, bint entering) except -1:
+cdef inline int play_role(Site site, bint entering) except -1:
+    if site.role == CALLS_MODULE:
+        return enter_module() if entering else leave_module()
+    return play_rarer_role(site, entering)
+
+
+cdef int play_rarer_role(Site site, bint entering) except -1:
     cdef Role role = site.role
     cdef Tracer tracer
-    if role == CALLS_MODULE:
-        return enter_module() if entering else leave_module()
     if not entering and site.known_call is not None:
         note_call(site)
     if role == OPENS_SCOPE:
@@ -115,18 +119,19 @@ cdef int enter_module() except -1:
     cdef bool in_autocast = False
     cdef int flags = recorder.enter_module(&in_autocast)
     cdef Tracer tracer
-    if not (flags or in_autocast or explaining or follows_layers):
+    if not (flags or in_autocast or is_explaining or follows_layers):
         recorder.note(NULL, ENTER_MODULE, 0)
         return 0
     module = running_local("self")
     try:
         if flags or follows_layers:
             follow_passes(module, True, flags)
-        for tracer in tuple(tracers_on):
-            flags |= tracer.flags_of(module, flags, in_autocast)
+        if flags or in_autocast:
+            for tracer in tuple(tracers_on):
+                flags |= tracer.flags_of(module, flags, in_autocast)
     finally:
         recorder.note(NULL, ENTER_MODULE, flags)
-    for tracer in tuple(explaining):
+    for tracer in explaining:
         tracer.enter_module(module)
     return 0
 

@@ -1,7 +1,7 @@
 # Python 3.10 and 3.11: a trace function for each thread
 
 cdef inline bint is_watched(PyObject* code) noexcept:
-    return code == last_code or find_site(code) != NULL
+    return shortcuts.find(code) != NULL or find_site(code) != NULL
 
 
 cdef int trace(PyFrameObject* frame, int what) except -1:

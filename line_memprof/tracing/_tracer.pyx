@@ -25,7 +25,7 @@ from ._ledger cimport *
 cdef extern from "Python.h":
     const long PY_VERSION_HEX
     const int PyTrace_CALL, PyTrace_LINE, PyTrace_RETURN
-    const int CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+    const int CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR, CO_VARARGS
     ctypedef struct PyCodeObject:
         PyObject* co_filename
     ctypedef struct PyMethodDef:
@@ -39,6 +39,15 @@ cdef extern from "Python.h":
 cdef extern from "tracer/monitoring.h":
     object bare_builtin "lmp::bare_builtin"(PyMethodDef* definition, void* callback)
     int int_value "lmp::int_value"(PyObject* number)
+
+cdef extern from "tracer/shortcuts.h" namespace "lmp":
+    cdef cppclass Shortcuts:
+        Function* find(const void* code)
+        void open(const void* code, Function* function)
+        void close(const void* code)
+
+cdef extern from "odds.h":
+    bint RARELY(bint condition)
 
 cdef extern from "tracer/locals.h":
     object running_local "lmp::running_local"(str name)
@@ -167,8 +176,7 @@ cdef class Tracer:
         tracers_on.append(self)
         if self.module_ledger:
             recorder.switch_on(self.module_ledger[0])
-            explaining.append(self)
-            update_operator_probe()
+            set_explaining((*explaining, self))
         apply_roles()
         for index in range(len(self.codes)):
             if self.codes[index] is not None:
@@ -192,8 +200,7 @@ cdef class Tracer:
             self.disconnect(site)
         recorder.switch_off(self.ledger[0])
         if self.module_ledger:
-            explaining.remove(self)
-            update_operator_probe()
+            set_explaining(tuple([other for other in explaining if other is not self]))
             recorder.switch_off(self.module_ledger[0])
         subscribe_globally()
         stop_listening_if_idle()
@@ -369,6 +376,18 @@ cdef dict running_code():
             frame = frame.f_back
         stack.reverse()
     return stacks
+
+
+def first_argument(frame):
+    """That of a function's call, or None. Like `variables_of`, it changes nothing that the program can see."""
+    code = frame.f_code
+    try:
+        if code.co_argcount:
+            return variable_of(frame, code.co_varnames[0])
+        rest = variable_of(frame, code.co_varnames[code.co_kwonlyargcount]) if code.co_flags & CO_VARARGS else None
+    except NameError:
+        return None
+    return rest[0] if isinstance(rest, (tuple, list)) and rest else None
 
 
 def variables_of(frame):

@@ -85,6 +85,21 @@ def test_a_tensor_that_was_needed_once(fixed):
     train(model, sgd(model), steps=2)
 
 
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_tensor_that_serves_only_as_an_index(is_used):
+    def job():
+        table, picks = torch.zeros(1, 8, dtype=torch.uint8, device="cuda"), rows(64).long().zero_()
+        model = mlp(8)
+        optimizer = sgd(model)
+        for _ in range(4):
+            if is_used:
+                table[:, picks]
+            train(model, optimizer, steps=1)
+
+    kinds = [one["kind"] for one in profiled(job, explain=True)["findings"]]
+    assert ("idle" in kinds) != is_used
+
+
 @cause("idle", "zero_grad() right after", mib=64)
 def test_the_last_steps_gradients(fixed):
     model = mlp(16)

@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
+import runpy
 import sys
 
 import pytest
 import torch
 from reference import check
-from support import U, block, line, units
+from support import U, as_dict, block, line, units, write
+
+from line_memprof import LineProfiler
 
 
 def raw(size, device="cuda"):
@@ -139,6 +142,17 @@ def test_one_line_functions():
 
     (only,) = check(make, hits=sys.version_info < (3, 13))["lines"]  # line_profiler misses these from 3.13 on
     assert (only["hits"], only["memory"]["cuda:0"]["net"]) == (1, 2 * U)
+
+
+def test_thousands_of_functions_that_take_turns(folder):
+    """They are more than the tracer's table of shortcuts has room for."""
+    source = "".join(f"def make_{n}(raw):\n    size = {512 * (n % 7 + 1)}\n    return raw(size)\n" for n in range(3000))
+    makers = [one for name, one in runpy.run_path(write("many.py", source)).items() if name.startswith("make_")]
+    with LineProfiler(*makers) as profiler:
+        kept = [make(raw) for make in makers * 3]
+    found = {one["function"]: one["memory"]["cuda:0"]["net"] for one in as_dict(profiler)["lines"] if one["memory"]}
+    assert found == {f"make_{n}": 3 * 512 * (n % 7 + 1) for n in range(3000)}
+    assert {one["hits"] for one in as_dict(profiler)["lines"]} <= {0, 3}
 
 
 def test_a_block_can_be_larger_than_its_request():

@@ -32,6 +32,21 @@ def test_a_waiting_line_is_not_charged(older):
     assert not line(profiler, "B")["memory"]
 
 
+def test_threads_that_come_and_go():
+    """The system gives a new thread the identity of the one that has just ended."""
+
+    def serve():
+        kept.append(block())  # A
+
+    kept = []
+    with LineProfiler(serve) as profiler:
+        for _ in range(20):
+            thread = threading.Thread(target=serve)
+            thread.start()
+            thread.join()
+    assert (line(profiler, "A")["hits"], units(profiler, "A")) == (20, 20)
+
+
 def test_a_line_that_was_running_before_the_profiler():
     started, proceed = threading.Event(), threading.Event()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import os
 import sys
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from line_memprof import origins
 from line_memprof.data.calls import Site
 from line_memprof.data.schema import Place
-from line_memprof.tracing._tracer import variables_of
+from line_memprof.tracing._tracer import first_argument
 
 
 class Callers(NamedTuple):
@@ -80,11 +79,3 @@ def _is_ours(filename: str) -> bool:
 
 
 is_users_file = functools.lru_cache(maxsize=4096)(origins.is_users)
-
-
-def first_argument(frame: FrameType) -> object:
-    code, variables = frame.f_code, dict(variables_of(frame))
-    if code.co_argcount:
-        return variables.get(code.co_varnames[0])
-    rest = variables.get(code.co_varnames[code.co_kwonlyargcount]) if code.co_flags & inspect.CO_VARARGS else None
-    return rest[0] if isinstance(rest, tuple | list) and rest else None

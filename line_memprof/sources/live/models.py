@@ -10,8 +10,9 @@ from collections import Counter
 from typing import Any
 
 from line_memprof import internals, origins
-from line_memprof.sources.live.call_sites import first_argument, running_library_frame
+from line_memprof.sources.live.call_sites import running_library_frame
 from line_memprof.sources.live.calls import Options
+from line_memprof.tracing._tracer import first_argument
 
 _SWITCHES = (
     "activation_checkpointing_enable",
