@@ -81,6 +81,27 @@ def test_skipped_actions_give_no_false_peak(history, tmp_path, skipped, lacks, p
         assert line(profile, "A")["memory"]["cuda:0"]["allocated"] == 10 * 2**24
 
 
+@needs_option("skip_actions")
+def test_a_reserve_that_came_and_went_with_no_event(history, tmp_path):
+    history(stacks="python", skip_actions=["segment_alloc", "segment_free"])
+    torch.empty(2**26, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
+    device = as_dict(tmp_path / "run.pickle")["devices"]["cuda:0"]
+    assert (device["peak"], device["peak_reserved"]) == (torch.cuda.memory_allocated() + 2**26, None)
+
+
+@needs_option("skip_actions")
+def test_a_block_that_waits_for_a_stream_is_not_alive_at_the_end(history, tmp_path):
+    history(stacks="python", skip_actions=["free_requested"])
+    torch.empty(2**22, device="cuda")
+    torch.empty(2**22, device="cuda").record_stream(torch.cuda.Stream())
+    torch.cuda.memory._dump_snapshot(tmp_path / "run.pickle")
+    profile = as_dict(tmp_path / "run.pickle")
+    assert profile["devices"]["cuda:0"]["end"] == torch.cuda.memory_allocated()
+    assert any("lacks free_requested" in warning for warning in profile["warnings"])
+
+
 @needs_option("record_pinned_host_memory")
 def test_pinned_host_memory(history, tmp_path):
     torch.cuda.init()

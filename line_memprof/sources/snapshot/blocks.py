@@ -19,8 +19,11 @@ class SegmentMap:
         self._segment_starts: list[int] = []
         self._segment_sizes: dict[int, int] = {}
         self._block_starts: list[int] = []
+        self.has_overlapped = False
 
     def add_segment(self, address: int, size: int) -> None:
+        following = bisect_right(self._segment_starts, address)
+        self.has_overlapped |= self.holds(address) or bisect_right(self._segment_starts, address + size - 1) > following
         if address not in self._segment_sizes:
             insort(self._segment_starts, address)
         self._segment_sizes[address] = size
@@ -28,6 +31,10 @@ class SegmentMap:
     def remove_segment(self, address: int) -> None:
         if self._segment_sizes.pop(address, None) is not None:
             self._segment_starts.remove(address)
+
+    def holds(self, address: int) -> bool:
+        at = bisect_right(self._segment_starts, address) - 1
+        return at >= 0 and address < self._segment_starts[at] + self._segment_sizes[self._segment_starts[at]]
 
     def occupy(self, address: int, request: int) -> None:
         if request > _LARGEST_SMALL:

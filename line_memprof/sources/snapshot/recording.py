@@ -146,6 +146,8 @@ def _warnings(
     ]
     if not replays:
         warnings.append("It holds no CUDA memory and no events.")
+    if any(replay.frees_are_late for replay in replays):
+        warnings.append("It lacks free_requested, so a block that waited for another stream counts for too long.")
     for replay in replays:
         if replay.skipped:
             warnings.append(_skipping_notice(replay))

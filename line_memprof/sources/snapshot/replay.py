@@ -37,19 +37,25 @@ class Replay:
         self._frees = (
             "free_requested" if "free_requested" in actions else "free" if "free" in actions else "free_completed"
         )
+        self.frees_are_late = self._frees == "free_completed" and actions >= {"alloc", self._frees}
         self._final = dict(_blocks_in_use(segments))
+        self._has_pages = "segment_map" in actions or any(one.get("is_expandable") for one in segments)
         self._blocks: dict[int, _Block] = {}
         self._live: Counter[int] = Counter()
         self.skipped = self._skipped_in(actions)
         self.has_history = bool(self.skipped or actions & {"alloc", "oom", self._frees})
         if self.skipped & {"allocations", "frees"}:  # then the levels cannot be followed
             self._events = [event for event in events if event["action"] in (*_RESERVING, "oom")]
+        elif self.frees_are_late:
+            self._events = [*events, *self._unfinished_frees()]
         self._rewind(segments)
-        if self._reserved < 0:
-            self.skipped.add("segments")
+        self._lacks_a_segment = self._reserved < 0
         self._level = self._start = sum(self._live.values())
-        self.begins_mid_run = bool(self._level or (self._reserved and not self.skipped))
+        reserved_at_start = self._reserved
         self.history = self._play()
+        if self._lacks_a_segment or self._layout.has_overlapped:
+            self.skipped.add("segments")
+        self.begins_mid_run = bool(self._start or (reserved_at_start and not self.skipped))
         if self.skipped:
             self._keep_what_is_known(events)
 
@@ -64,19 +70,13 @@ class Replay:
             skipped.add("frees")
         if not made and (makes_segments or len(set(freed)) < len(freed)):
             skipped.add("allocations")
-        returns_segments = not actions.isdisjoint({"segment_free", "segment_unmap"})
-        if made and returns_segments and not makes_segments and self._uses_a_freed_segment():
-            skipped.add("segments")
         return skipped
 
-    def _uses_a_freed_segment(self) -> bool:
-        """That shows that it was made again, with no event."""
-        returned: set[int] = set()
-        for event in self._events:
-            if event["action"] in ("alloc", "segment_free") and event["addr"] in returned:
-                return True
-            returned |= {event["addr"]} if event["action"] == "segment_free" else set()
-        return False
+    def _unfinished_frees(self) -> list[Item]:
+        """Of blocks that the program has let go of, and that still wait for another stream."""
+        latest = {event["addr"]: event for event in self._events if event["action"] in ("alloc", self._frees)}
+        waiting = [one for address, one in latest.items() if one["action"] == "alloc" and address not in self._final]
+        return [one | {"action": self._frees} for one in waiting]
 
     def _keep_what_is_known(self, events: list[Item]) -> None:
         if "segments" in self.skipped:
@@ -166,6 +166,8 @@ class Replay:
             self._add_block(event["addr"], size, path)
             self._level += size
             self.allocated[path] += size
+            has_room = self._level <= self._reserved and (self._has_pages or self._layout.holds(event["addr"]))
+            self._lacks_a_segment |= not has_room
         elif action == self._frees:
             size, owner = self._blocks.pop(event["addr"])
             since_peak.setdefault(owner, self._live[owner])
