@@ -74,6 +74,7 @@ ALTERATIONS = [
     Alteration("sys.excepthook", "line_memprof/api/error_note.py"),
     # Under `memprof`
     Alteration("sys.excepthook", "line_memprof/cli/program.py"),
+    Alteration("PySys_AddAuditHook", "line_memprof/tracing/_opening.pxi"),
     Alteration("sigaction", "csrc/session/signals.h"),
     Alteration("sys.setswitchinterval", "line_memprof/session/interim.py"),
     Alteration("PYTHONPATH", "line_memprof/inheritance.py"),

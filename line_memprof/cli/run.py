@@ -28,7 +28,7 @@ from line_memprof.session import outputs, ranks
 from line_memprof.session.decorator import profile
 from line_memprof.session.session import Session
 from line_memprof.session.settings import Settings, default_output
-from line_memprof.sources.live import files
+from line_memprof.sources.live.configs import ConfigLog
 from line_memprof.tracing.code_objects import nested_code
 from line_memprof.tracing.watchlist import Region
 from line_memprof.version import __version__
@@ -225,7 +225,7 @@ def _run(program: Program, settings: Settings, setup: str | None) -> int:
     reach_children(os.environ)
     session = Session(settings, profile)
     session.profiler.course.command, session.profiler.course.has_whole_command = program.command, True
-    session.profiler.course.configs = files.configs_given(program.command)
+    session.profiler.course.configs = ConfigLog(program.command)
 
     if settings.abridges:
         from line_memprof.abridging import instrumenting

@@ -419,7 +419,7 @@ class _DocumentDetail(TypedDict, total=False):
     calls: list[SavedCall]
     options: dict[str, Any]  # those of the whole process, as the profile was taken
     cells: dict[str, str]  # a notebook's name for each file that is one of its cells, such as `In[5]`
-    other_files: dict[str, list[str]]  # its own source that `functions` does not hold whole, and its command's configs
+    other_files: dict[str, list[str]]  # its own source that `functions` does not hold whole, and its config files
     host: Host
     verdict: Verdict
     coverage: Coverage

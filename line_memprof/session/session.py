@@ -60,6 +60,7 @@ class Session:
         self.profiler.course.is_whole_program = True
         self.profiler.course.will_run_again = settings.runs_again or settings.is_trial
         self.profiler.course.interval = settings.interval
+        self.profiler.course.follow_configs()
         self._rank = ranks.launcher_rank(settings.parents_launch)
         self._saved_to: str | None = None
         self._stopped = self._awaits_children = False

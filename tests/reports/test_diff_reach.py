@@ -71,6 +71,27 @@ def test_config_files_that_the_command_names_without_their_secrets(runs, capsys)
     assert "name: first" in saved and "swordfish" not in saved and "marlin" not in saved
 
 
+def test_config_files_that_the_program_finds_by_itself(folder, capsys):
+    script = """
+        import json, pathlib, yaml
+        from blocks import *
+        settings = yaml.safe_load((pathlib.Path(__file__).parent / "conf/base.yaml").read_text())
+        json.load(open(".cache/login.json")), json.load(open("samples/7.json"))
+        json.dump({"loss": settings["data"]["rows"]}, open("results.json", "w"))
+        json.load(open("results.json"))
+        kept = block(settings["data"]["rows"])
+    """
+    runs = {}
+    for name, rows, dtype in [("base", 1, "float32"), ("larger", 2, "float32"), ("halved", 1, "float16")]:
+        write("conf/base.yaml", f"db: hunter2\ndata:\n  rows: {rows}  # tuna\n  dtype: {dtype}\npassword: 918273645\n")
+        for other in (".cache/login.json", *(f"samples/{number}.json" for number in range(120))):
+            write(other, json.dumps({"age": rows}))
+        memprof("-o", runs.setdefault(name, f"{name}.memprof"), write("train.py", script))
+    assert edits(runs, "larger", capsys) == [("base.yaml", ["rows: 1"], ["rows: 2"])]
+    assert [(file, "checksum" in new[0]) for file, _, new in edits(runs, "halved", capsys)] == [("base.yaml", True)]
+    assert not any(word in Path(runs["base"]).read_text() for word in ("hunter2", "tuna", "918273645"))
+
+
 def test_markdown_is_short_and_keeps_source_as_text(runs, folder):
     assert main(["diff", runs["base"], runs["buried"], "-o", "comment.md"]) == 0
     text = (folder / "comment.md").read_text()

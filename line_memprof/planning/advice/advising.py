@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from line_memprof import remedies
 from line_memprof.data.profile import ProfileData
-from line_memprof.data.schema import WordedFinding
+from line_memprof.data.schema import CONFIG_SUFFIXES, WordedFinding
 from line_memprof.editing.editor import Editor
 from line_memprof.editing.edits import Edit, Proposal, Untried
 from line_memprof.planning.advice import plan
@@ -42,9 +42,8 @@ def editor_for(
 ) -> Editor:
     documents = [profile.document for profile in profiles]
     own = [function["file"] for one in documents for function in one["functions"] if not function["library"]]
-    return Editor(
-        main_file, command, [*own, *(file for one in documents for file in one.get("other_files", ())), *configs]
-    )
+    others = [file for one in documents for file in one.get("other_files", ()) if not file.endswith(CONFIG_SUFFIXES)]
+    return Editor(main_file, command, [*own, *others, *configs])
 
 
 def proposals_for(

@@ -11,9 +11,10 @@ from datetime import datetime, timezone
 from line_memprof import origins
 from line_memprof.data import places
 from line_memprof.data.blocks import Operand
-from line_memprof.data.schema import Coverage, Footprint, IdleCard, Run, Serving, Work
+from line_memprof.data.schema import CONFIG_SUFFIXES, Coverage, Footprint, IdleCard, Run, Serving, Work
 from line_memprof.dry_run import scratch
 from line_memprof.sources.live import devices, files, host, remains
+from line_memprof.sources.live.configs import ConfigLog
 from line_memprof.tracing import _tracer
 from line_memprof.version import __version__
 
@@ -23,7 +24,7 @@ class Course:
         self.id = os.urandom(8).hex()
         self.command = list(getattr(sys, "argv", ()))
         self.has_whole_command = False  # `sys.argv` lacks what follows -m or -c
-        self.configs = files.configs_given(map(str, self.command))  # as they were at the start
+        self.configs = ConfigLog(map(str, self.command))
         self.notices: list[str] = []
         self.fatal_failure: int | None = None  # its number in the ledger; 0 if it left no event
         # A session sets these.
@@ -42,6 +43,10 @@ class Course:
         self._footprints: dict[int, Footprint] = {}
         self._idle_cards: dict[str, IdleCard] | None = None
         self._peak_rss: int | None = None
+
+    def follow_configs(self) -> None:
+        """For the rest of the process's life."""
+        _tracer.listen_for_opening(self._tracer, CONFIG_SUFFIXES, lambda name: self.configs.saw_opened(name))
 
     def note_start(self) -> None:
         self.fatal_failure, self._ending, self._footprints = None, "exit", {}

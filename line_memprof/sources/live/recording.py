@@ -59,7 +59,7 @@ def record(
 
     recording = Recording(
         functions=functions,
-        other_files=files.other_files(ran, functions) | course.configs,
+        other_files=files.other_files(ran, functions) | course.configs.files,
         cells=files.cell_names(one.file for one in codes.values()),
         locations=locations.all,
         paths=paths,
