@@ -176,7 +176,9 @@ def _clear(folder: Path, *, keeps_files: bool) -> None:
             _remove(part)
     for parent, folders, files in os.walk(folder / scratch.SHADOW, topdown=False):
         for path in (Path(parent, name) for name in folders + files):
-            if not path.exists() or path.is_socket() or hollow.is_hollow(path):  # a mark is a link to nothing
+            is_bytecode = path.suffix == ".pyc" and path.parent.name == "__pycache__" and path.is_file()
+            is_mark = not path.exists()  # a link to nothing
+            if is_bytecode or is_mark or path.is_socket() or hollow.is_hollow(path):
                 path.unlink(missing_ok=True)
         with contextlib.suppress(OSError):  # it is not empty
             os.rmdir(parent)

@@ -294,7 +294,8 @@ def test_keep_is_refused_where_it_could_not_be_honoured(folder, guarded):
 
 
 def test_the_next_start_clears_up_if_everything_was_killed(folder, guarded, scratch):
-    process = guarded("-c", "import os; os.symlink('nowhere', 'link'); print(flush=True); input()")
+    leave_scraps = f"os.symlink('nowhere', 'link'); py_compile.compile({str(write('helper.py', ''))!r})"
+    process = guarded("-c", f"import os, py_compile; {leave_scraps}; print(flush=True); input()")
     process.stdout.readline()
     for other in psutil.process_iter(["environ"]):  # the janitor first
         if (other.info["environ"] or {}).get("TMPDIR") == str(scratch) and other.pid != process.pid:
