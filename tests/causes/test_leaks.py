@@ -233,6 +233,18 @@ def test_a_server_with_threads(fixed):
         list(pool.map(serve, range(24)))
 
 
+@cause("growth", "held by `answers`")
+def test_a_leak_with_one_high_reading_near_its_end(fixed):
+    model, answers = mlp(), []
+    with torch.inference_mode():
+        for request in range(24):
+            answers.append(model(rows(20 if request == 20 else 4)))  # culprit
+            if fixed:
+                answers.clear()
+            elif request == 21:
+                del answers[20]
+
+
 @cause("growth", "held by `outputs`")
 def test_a_leak_that_ends_in_an_error_is_not_blamed_on_its_traceback(fixed):
     limit_to(600)

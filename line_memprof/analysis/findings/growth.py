@@ -174,8 +174,11 @@ def _keeps_rising(trend: Trend) -> bool:
     """False of a warm-up, which levels off, and of a list that is emptied every epoch, which never passes its high."""
     if trend.rises < _FEWEST_RISES or trend.high <= trend.earlier_high:
         return False
-    usual_gap = (trend.last_rise - trend.first_rise) / (trend.rises - 1)
-    return trend.passes - trend.last_rise <= 2 * usual_gap
+    climb = trend.last_rise - trend.first_rise
+    usual_gap = climb / (trend.rises - 1)
+    # A reading includes what other threads are working on. After one that is too high, a leak takes a while to pass it.
+    passes_to_catch_up = min(trend.largest_rise / max(_bytes_per_pass(trend), 1), climb / 8)
+    return trend.passes - trend.last_rise <= 2 * max(usual_gap, passes_to_catch_up)
 
 
 def _is_notable(trend: Trend, history: DeviceHistory) -> bool:
