@@ -78,10 +78,12 @@ class Labeller:
             inductor.note_input(*module_and_graph)
 
     def saw_compiled_buffer(self, buffer: tuple[Any, str]) -> None:
+        """It runs for each buffer of each step. A new one begins where its block does, so its storage is not needed."""
         tensor, op = buffer
-        if storage := storage_of(tensor):
-            dtype = str(tensor.dtype).removeprefix("torch.")
-            _tracer.describe_block(storage.device, storage.address, op, dtype, tensor.shape)
+        with plainly():
+            if type(tensor) is sys.modules["torch"].Tensor and tensor.is_cuda:
+                dtype = str(tensor.dtype).removeprefix("torch.")
+                _tracer.describe_block(tensor.get_device(), tensor.data_ptr(), op, dtype, tensor.shape)
 
     def saw_model(self, model: Any) -> None:
         """At the first call of a module that no other module called."""
