@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from line_memprof import origins, patches
+from line_memprof.tracing import call_ends
 
 _HOOKS = "__line_memprof_hooks__"  # each instrumented module imports `hooks` by this name
 
@@ -56,6 +57,7 @@ def compiled(source: str | bytes, path: str) -> CodeType:
     if (path == "<string>" or _is_wanted(path)) and not _imports_numba(tree):
         file = path if origins.is_placeholder(path) else os.path.realpath(path)
         tree = ast.fix_missing_locations(_Instrumenter(file).visit(tree))
+        call_ends.note_rewritten(path, tree)
     return compile(tree, path, "exec", dont_inherit=True)
 
 

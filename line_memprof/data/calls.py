@@ -13,7 +13,7 @@ class Site(NamedTuple):
 
     file: str
     lineno: int
-    call_end: tuple[int, int] | None = None  # a line, and a column in UTF-8 bytes. Python 3.10 does not know it
+    call_end: tuple[int, int] | None = None  # a line, and a column in UTF-8 bytes
 
 
 @dataclass(frozen=True)

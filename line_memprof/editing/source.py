@@ -47,9 +47,7 @@ class Source:
 
     def call_at(self, site: Site) -> cst.Call | None:
         calls = [node for node in self.nodes() if isinstance(node, cst.Call) and self.covers(node, site.lineno)]
-        if site.call_end is None:  # then the line has to have one outermost call
-            calls = [node for node in calls if self.span(node).start.line == site.lineno]
-            calls = [node for node in calls if not any(other in calls for other in list(self.ancestry(node))[1:])]
+        if site.call_end is None:  # a guess among several would edit the wrong one
             return calls[0] if len(calls) == 1 else None
         lineno, offset = site.call_end
         end = lineno, len(self._lines[lineno - 1][:offset].decode(errors="ignore"))

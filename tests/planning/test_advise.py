@@ -137,6 +137,19 @@ def test_an_option_that_the_job_overrides_is_set_in_the_next_place(folder):
     assert "run.json" in change["patch"] and "defaults.json" not in change["patch"]
 
 
+def test_a_call_is_found_on_a_line_whose_loop_and_index_are_followed(folder):
+    script = """
+        import torch
+        weights = [[torch.zeros(2**24, device="cuda", requires_grad=True) for _ in range(4)]]
+        for run in range(1):
+            sum(weight.sum() for weight in weights[run]).backward()
+            if run % 2 == 0:
+                torch.optim.Adam(weights[run]).step()
+    """
+    (change,) = [one for one in advice_on(write("job.py", script))["changes"] if one["name"] == "fused_optimizer"]
+    assert "Adam(weights[run], fused=True).step()" in change["patch"]
+
+
 UNUSED_GRAPH = """
     import torch
     from torch import nn

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import sys
 import traceback
@@ -14,6 +13,7 @@ from line_memprof import origins
 from line_memprof.data.calls import Site
 from line_memprof.data.schema import Place
 from line_memprof.tracing._tracer import first_argument
+from line_memprof.tracing.call_ends import end_of_running_call
 
 
 class Callers(NamedTuple):
@@ -45,9 +45,7 @@ class SiteFinder:
         code = frame.f_code  # it is not kept, since Dynamo frees a graph's memory when its code dies
         key = code.co_filename, code.co_firstlineno, frame.f_lineno, frame.f_lasti
         if key not in self._sites:
-            positions = code.co_positions() if sys.version_info >= (3, 11) else ()
-            _, line, _, column = next(itertools.islice(positions, frame.f_lasti // 2, None), [None] * 4)
-            call_end = (line, column) if line and column else None
+            call_end = end_of_running_call(frame)
             self._sites[key] = Site(os.path.realpath(code.co_filename), frame.f_lineno or 0, call_end)
         return self._sites[key]
 
