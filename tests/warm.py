@@ -35,16 +35,23 @@ def modules_for(arguments, folder):
     text = "".join(script.read_text(errors="replace") for script in scripts if script.is_file())
     if re.search(r"environ\[.*\] =|environ\.(update|setdefault)", text):  # torch reads some variables as it is imported
         return None
-    return next((modules for pattern, modules in PRELOADS.items() if re.search(pattern, text)), None)
+    choices = (modules for pattern, modules in PRELOADS.items() if re.search(pattern, text))
+    return next(filter(_server, choices), None)
 
 
 @functools.cache
 def _server(modules):
+    """None if importing them starts CUDA, which its forks then could not use."""
     # Under this name its frames are nobody's, as Python's own start-up is.
     start = f"exec(compile(open({__file__!r}).read(), '<frozen warm>', 'exec'))"
     variables = os.environ | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}  # else asking for a GPU spoils CUDA for forks
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", start, *modules.split()], env=variables, cwd="/", text=True, **pipes)
+    command = [sys.executable, "-c", start, *modules.split()]
+    server = subprocess.Popen(command, env=variables, cwd="/", text=True, **pipes)
+    if json.loads(server.stdout.readline()):
+        server.communicate()
+        return None
+    return server
 
 
 def run(modules, arguments, folder, timeout):
@@ -84,6 +91,7 @@ if __name__ == "__main__":
 
     for module in sys.argv[1:]:
         __import__(module)
+    print(json.dumps(sys.modules["torch"].cuda.is_initialized()), flush=True)
     gc.freeze()  # so that a fork's collections do not copy every page
     words = _serve()
     sys.orig_argv = [sys.executable, *words]

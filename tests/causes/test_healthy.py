@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import gc
 import io
 
 import pytest
@@ -35,6 +36,7 @@ def a_target_network():
 def a_data_set_that_is_loaded_onto_the_gpu():
     file, model = io.BytesIO(), mlp(2)
     torch.save(rows(64), file)
+    gc.collect()  # torch 2.6 leaves what it saved on a cycle
     data = torch.load(io.BytesIO(file.getvalue()))
     for batch in data.split(2048):
         model(batch).mean().backward()

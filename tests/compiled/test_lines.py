@@ -269,7 +269,7 @@ def test_the_compiler_never_traces_our_code(compiler):
     assert traced and not [name for name in traced if origins.is_ours(name)]
 
 
-@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+@pytest.mark.parametrize("backend", ["inductor", pytest.param("aot_eager", marks=INTERPRETS)])
 def test_phases_are_right_when_compiled_functions_call_the_model_and_the_optimizer(compiler, backend):
     torch._dynamo.reset()
     model, x = torch.nn.Sequential(torch.nn.Linear(1024, 1024, bias=False), torch.nn.Tanh()).cuda(), square()
