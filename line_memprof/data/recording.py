@@ -226,6 +226,7 @@ class Keeper:
     name: str  # of the variable; for a cycle, of a class on it; for a failed search, the error
     stored_at: Location | None = None  # the user's line that fills it
     is_bounded: bool = False  # it has a greatest length, or the program also takes things out of it
+    blocks: int = 0  # how many of one path's it held
 
 
 class Shelf(enum.Enum):
@@ -262,6 +263,7 @@ class Recording:
     landmarks: dict[Origin, dict[int, int]] = field(default_factory=dict)  # how often each path reached known code
     turns: int = 0
     backwards: int = 0
+    model_threads: int = 0  # how many have called a model
     has_bucket_views: bool = False  # DDP's gradients share its buckets
     is_whole_program: bool = False  # so what has not happened by its end never will
     is_one_of_several: bool = False  # a rank, or a child process

@@ -62,6 +62,18 @@ def test_what_is_not_growth(changes):
     assert findings(made) == []
 
 
+@pytest.mark.parametrize(
+    ("rises", "blocks_held", "is_leak"), [(10, None, False), (10, 4, False), (10, 8, True), (16, None, True)]
+)
+def test_among_four_threads_a_few_new_highs_may_be_unfinished_work(rises, blocks_held, is_leak):
+    made = recording(model_threads=4)
+    trend = dataclasses.replace(LEAK, passes=rises, rises=rises, last_rise=rises)
+    path = add_line(made, "answer = model(x)", trend=trend)
+    if blocks_held:
+        made.keepers[path] = Keeper(Grip.VARIABLE, "answers", blocks=blocks_held)
+    assert [one["kind"] for one in findings(made)] == ["growth"] * is_leak
+
+
 def test_building_a_model_is_not_growth():
     made = recording()
     add_line(made, "layers.append(Layer())", trend=dataclasses.replace(LEAK, turn_rises=0), is_model=True)

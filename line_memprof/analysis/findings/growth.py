@@ -40,6 +40,8 @@ def find(recording: Recording) -> list[Finding]:
     for path, device in climbs(recording):
         holding = recording.paths[path].holdings[device]
         assert holding.trend
+        if _may_be_unfinished_work(recording, path, holding.trend):
+            continue
         held_by, edit = _holder_and_edit(recording, path, holding.trend)
         grows = _grows(recording, path, holding, holding.trend, recording.devices[device])
         causes[line_key(edit) if edit else path, device, held_by, grows][path] = holding.trend
@@ -47,6 +49,18 @@ def find(recording: Recording) -> list[Finding]:
         (_growth if grows else _accumulation)(recording, device, trends)
         for (_, device, _, grows), trends in causes.items()
     ]
+
+
+def _may_be_unfinished_work(recording: Recording, path: int, trend: Trend) -> bool:
+    """A reading includes the blocks that other threads are still working on, so chance alone gives a few new highs.
+
+    A leak goes on rising after that, or is seen in a variable that holds more than a block for each thread.
+    """
+    if (threads := recording.model_threads) <= 1:
+        return False
+    keeper = recording.keepers.get(path)
+    is_seen = keeper is not None and keeper.blocks >= threads + _FEWEST_RISES
+    return not is_seen and max(trend.rises, trend.earlier_turn_rises) < _FEWEST_RISES * threads
 
 
 def _growth(recording: Recording, device: str, trends: dict[int, Trend]) -> Finding:

@@ -7,6 +7,7 @@ import gc
 import sys
 import time
 from collections import Counter, defaultdict, deque
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, NamedTuple
 
@@ -96,7 +97,7 @@ class _Search:
                 if 2 * count >= len(sample):
                     if verdict not in self._alike:
                         self._alike[verdict] = self._keeper(verdict[0], routes[verdict], len(sizes))
-                    self._found[path] = self._alike[verdict]
+                    self._found[path] = replace(self._alike[verdict], blocks=count * len(sizes) // len(sample))
 
     def _keeper(self, grip: Grip, route: Route, blocks: int) -> Keeper:
         if grip is Grip.CACHED_FUNCTION:

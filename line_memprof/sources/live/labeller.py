@@ -113,7 +113,7 @@ class Labeller:
 
     def saw_turns(self, _: int) -> None:
         if connection.access is Access.EVENTS:
-            self.leaks.look()
+            self.leaks.look(len(self.passes.threads))
 
     def _follow(self, module: Any) -> None:
         identity, weak_self = id(module), weakref.ref(self)

@@ -24,21 +24,23 @@ class LeakWatch:
         self._tries: dict[int, int] = {}
         self._seconds_left = _SECONDS_IN_THE_RUN
 
-    def look(self) -> None:
+    def look(self, model_threads: int) -> None:
         """Inside one of the program's calls. It searches only if a path is newly suspect, and for a bounded time."""
         if self._seconds_left <= 0:
             return
-        suspects = [
-            one["path"]
-            for one in self._watchlist.tracer.growth()
-            if _is_suspect(one) and one["path"] not in self._keepers and self._tries.get(one["path"], 0) < _MOST_TRIES
-        ]
+        growing = (one["path"] for one in self._watchlist.tracer.growth() if _is_suspect(one))
+        suspects = [path for path in growing if self._is_worth_a_search(path, model_threads)]
         if not suspects:
             return
         began = time.monotonic()
         self._tries.update({path: self._tries.get(path, 0) + 1 for path in suspects})
         self._keepers |= find_keepers(self._watchlist, suspects, self._seconds_left / 2, thorough=False)
         self._seconds_left -= time.monotonic() - began
+
+    def _is_worth_a_search(self, path: int, model_threads: int) -> bool:
+        """Among other threads' work, an early search finds too few blocks to show a leak, so later ones follow."""
+        tries = self._tries.get(path, 0)
+        return tries < 2 * _MOST_TRIES if model_threads > 1 else tries < _MOST_TRIES and path not in self._keepers
 
     def keepers_of(self, paths: Iterable[int], *, may_search: bool) -> dict[int, Keeper]:
         """What holds each path's blocks now, or else what held them during the run."""

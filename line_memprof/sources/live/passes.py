@@ -46,6 +46,7 @@ class Passes:
         self._running: list[_Running] = []
         self._thread, self._layers_seen = 0, 0
         self._has_blocks = False
+        self.threads: set[int] = set()  # those that have called a model
 
     def saw_module_made(self, call: tuple[str, object]) -> None:
         module = call[1]
@@ -55,6 +56,7 @@ class Passes:
     def saw_model_call(self, model: Any) -> bool:
         """Gives whether the tracer is to report the calls of its layers, and its return."""
         torch = sys.modules["torch"]
+        self.threads.add(_thread.get_ident())
         callers, has_gradients = self._log.sites.callers_of(running_library_frame(), model), torch.is_grad_enabled()
         self._passes[key := (id(model), callers, has_gradients)] += 1
         is_early = self._passes[key] <= _PASSES_FOLLOWED

@@ -76,6 +76,7 @@ def record(
         dry_run=dry_run.is_active(),
         inputs=[] if report["abridged"] else labeller.inputs.all,
         vocabularies=labeller.vocabularies,
+        model_threads=len(labeller.passes.threads),
         graphs=census.graphs(report),
         landmarks=census.landmarks(report),
         turns=report["turns"],
