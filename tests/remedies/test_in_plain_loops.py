@@ -320,7 +320,9 @@ def test_a_chunked_loss_for_a_plain_head():
 
 def test_an_inference_batch_is_split_at_the_call():
     script = """
-        a, b = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 1)).cuda(), torch.randn(250, 2).cuda()
+        # On torch 2.6, a bias takes a workspace that is larger than these tensors.
+        a = nn.Sequential(nn.Linear(2, 256, bias=False), nn.Tanh(), nn.Linear(256, 1, bias=False)).cuda()
+        b = torch.randn(250, 2).cuda()
         with torch.no_grad():
             result = a(b).sum().item()
     """

@@ -125,11 +125,9 @@ def _is_namespace(route: list[Any], at: int) -> bool:
     owner = route[at - 1]
     if issubclass(type(owner), type):
         return True
-    return (
-        owner.get(internals.MODULES_CHILDREN) is route[at]
-        if type(owner) is dict
-        else bool(_attributes(owner)) and vars(owner) is route[at]
-    )
+    # Python may keep attributes inside the object itself. Then the route has no `__dict__` before the table.
+    namespace = owner if type(owner) is dict else vars(owner) if _attributes(owner) else {}
+    return route[at] is namespace or route[at] is namespace.get(internals.MODULES_CHILDREN)
 
 
 def _variables(*, libraries: bool) -> Iterator[tuple[str, Any]]:
